@@ -1,0 +1,1 @@
+"""The past: THNN under its old names, and old checkpoints."""
