@@ -1,0 +1,91 @@
+"""An op's kernels, and the choice among them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ._checks import accumulation_dtype
+from ._schema import Direction, Schema, Settings
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A registered function, and the keywords that it takes."""
+
+    function: Callable[..., Any]
+    keywords: tuple[str, ...]
+    upcast: bool
+
+    def __call__(self, arrays: tuple[Any, ...], settings: Settings) -> Any:
+        if self.upcast:
+            arrays = jax.tree.map(lambda x: x.astype(accumulation_dtype(x.dtype)), arrays)
+        return self.function(*arrays, **{key: settings[key] for key in self.keywords})
+
+
+def _is_floating(array: jax.Array) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+class Kernels:
+    """The forward and backward kernels of one op, by platform."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.table: dict[Direction, dict[str, Kernel]] = {"forward": {}, "backward": {}}
+        self.traced = False
+
+    def forward(self, *inputs: Any, settings: Settings) -> list[jax.Array]:
+        """Return the outputs, then the by-products."""
+        return self._choose("forward", partial(self._run_forward, settings), inputs)
+
+    def backward(self, *arrays: Any, settings: Settings) -> list[Any]:
+        """Return a gradient, or ``None``, for each input."""
+        return self._choose("backward", partial(self._run_backward, settings), arrays)
+
+    def _choose(
+        self, direction: Direction, run: Callable[..., list[Any]], arrays: tuple[Any, ...]
+    ) -> list[Any]:
+        self.traced = True
+        branches = {key: partial(run, kernel) for key, kernel in self.table[direction].items()}
+        if not branches:
+            option = ", backward=True" if direction == "backward" else ""
+            raise NotImplementedError(
+                f"{self.schema.name} has no {direction} kernel. "
+                f"Add one with ops.register({self.schema.name!r}, kernel{option})."
+            )
+        if list(branches) == ["default"]:
+            return branches["default"](*arrays)
+        return jax.lax.platform_dependent(*arrays, **branches)
+
+    def _run_forward(self, settings: Settings, kernel: Kernel, *inputs: Any) -> list[jax.Array]:
+        names = self.schema.results
+        returned = kernel(inputs, settings)
+        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(results) != len(names):
+            raise TypeError(
+                f"{self.schema.name}: the forward kernel must return ({', '.join(names)}), "
+                f"but returned {len(results)} values"
+            )
+        results = [jnp.asarray(result) for result in results]
+        first = next(filter(_is_floating, jax.tree.leaves(inputs)), None)
+        if kernel.upcast and first is not None:
+            for i, output in enumerate(results[: len(self.schema.outputs)]):
+                results[i] = output.astype(first.dtype) if _is_floating(output) else output
+        return results
+
+    def _run_backward(self, settings: Settings, kernel: Kernel, *arrays: Any) -> list[Any]:
+        names = self.schema.inputs
+        returned = kernel(arrays, settings)
+        several = isinstance(returned, tuple | list) and len(names) > 1
+        grads = list(returned) if several else [returned]
+        if len(grads) > len(names):
+            raise TypeError(
+                f"{self.schema.name}: the backward kernel must return the gradients of "
+                f"({', '.join(names)}), but returned {len(grads)} values"
+            )
+        by_name = dict(zip(names, grads, strict=False))
+        return [by_name.get(name) if name in settings["wanted"] else None for name in names]

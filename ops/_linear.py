@@ -1,0 +1,43 @@
+"""The affine map of a fully connected layer."""
+
+import jax
+import jax.numpy as jnp
+
+from ._checks import accumulation_dtype, check_same_dtype
+from ._registry import define, register
+
+__all__ = ["linear"]
+
+
+@define("linear", needs=("input", "weight"))
+def linear(input: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -> None:
+    """``input @ weight.T + bias``, for shapes ``(..., in)``, ``(out, in)`` and ``(out,)``."""
+    check_same_dtype("linear", input=input, weight=weight, bias=bias)
+    if weight.ndim != 2:
+        raise ValueError(f"linear: weight must have shape (out, in), got {weight.shape}")
+    if input.shape[-1:] != weight.shape[1:]:
+        raise ValueError(
+            f"linear: weight of shape {weight.shape} takes {weight.shape[1]} features in the "
+            f"last axis, got input of shape {input.shape}. Reshape it, or change in_features."
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"linear: bias must have shape {weight.shape[:1]}, got {bias.shape}")
+
+
+@register(linear)
+def _linear_forward(input: jax.Array, weight: jax.Array, bias: jax.Array | None) -> jax.Array:
+    # Not `upcast`: accelerators multiply narrow operands faster, and still add in float32.
+    wide = accumulation_dtype(input.dtype)
+    output = jnp.tensordot(input, weight, (-1, 1), preferred_element_type=wide)
+    if bias is not None:
+        output += jnp.broadcast_to(bias.astype(wide), output.shape)
+    return output.astype(input.dtype)
+
+
+@register(linear, backward=True)
+def _linear_backward(grad: jax.Array, input: jax.Array, weight: jax.Array) -> tuple[jax.Array, ...]:
+    wide = accumulation_dtype(grad.dtype)
+    batch_axes = tuple(range(grad.ndim - 1))
+    grad_input = jnp.tensordot(grad, weight, (-1, 0), preferred_element_type=wide)
+    grad_weight = jnp.tensordot(grad, input, (batch_axes, batch_axes), preferred_element_type=wide)
+    return grad_input, grad_weight, grad.sum(batch_axes, dtype=wide)

@@ -1,0 +1,6 @@
+from . import Example, normal
+
+EXAMPLES = [
+    Example("linear", normal(4, 2, 3), normal(5, 3), normal(5)),
+    Example("linear", normal(3), normal(5, 3)),
+]
