@@ -9,6 +9,7 @@ else:
     from ._activation import *  # noqa: F403
     from ._checks import *  # noqa: F403
     from ._convolution import *  # noqa: F403
+    from ._im2col import *  # noqa: F403
     from ._linear import *  # noqa: F403
     from ._loss import *  # noqa: F403
     from ._normalization import *  # noqa: F403

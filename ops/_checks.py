@@ -30,7 +30,8 @@ def as_sizes(
     (2, 2)
     """
     expected = f"{where}: {name} must be an int or a sequence of {count}, got {value!r}"
-    items: Any = value if isinstance(value, Iterable) and getattr(value, "ndim", 1) else [value]
+    is_sequence = isinstance(value, Iterable) and getattr(value, "ndim", None) != 0
+    items: Any = value if is_sequence else [value]
     try:
         sizes = tuple(operator.index(item) for item in items)
     except TypeError:

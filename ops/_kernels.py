@@ -59,7 +59,7 @@ class Kernels:
             )
         if list(branches) == ["default"]:
             return branches["default"](*arrays)
-        return jax.lax.platform_dependent(*arrays, **branches)
+        return list(jax.lax.platform_dependent(*arrays, **branches))
 
     def _run_forward(self, settings: Settings, kernel: Kernel, *inputs: Any) -> list[jax.Array]:
         names = self.schema.results

@@ -1,4 +1,4 @@
-"""The affine map of a fully connected layer."""
+"""The maps of fully connected layers."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from ._checks import accumulation_dtype, check_same_dtype
 from ._registry import define, register
 
-__all__ = ["linear"]
+__all__ = ["bilinear", "linear"]
 
 
 @define("linear", needs=("input", "weight"))
@@ -41,3 +41,42 @@ def _linear_backward(grad: jax.Array, input: jax.Array, weight: jax.Array) -> tu
     grad_input = jnp.tensordot(grad, weight, (-1, 0), preferred_element_type=wide)
     grad_weight = jnp.tensordot(grad, input, (batch_axes, batch_axes), preferred_element_type=wide)
     return grad_input, grad_weight, grad.sum(batch_axes, dtype=wide)
+
+
+@define("bilinear", needs=("input1", "input2", "weight"))
+def bilinear(
+    input1: jax.Array, input2: jax.Array, weight: jax.Array, bias: jax.Array | None = None
+) -> None:
+    """``input1 @ weight[k] @ input2 + bias[k]`` for each k; ``weight`` is ``(out, in1, in2)``."""
+    check_same_dtype("bilinear", input1=input1, input2=input2, weight=weight, bias=bias)
+    if weight.ndim != 3:
+        raise ValueError(f"bilinear: weight must have shape (out, in1, in2), got {weight.shape}")
+    batch = input1.shape[:-1]
+    if (input1.shape, input2.shape) != ((*batch, weight.shape[1]), (*batch, weight.shape[2])):
+        raise ValueError(
+            f"bilinear: weight of shape {weight.shape} takes inputs of shapes "
+            f"(..., {weight.shape[1]}) and (..., {weight.shape[2]}) with the same leading axes, "
+            f"got {input1.shape} and {input2.shape}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"bilinear: bias must have shape {weight.shape[:1]}, got {bias.shape}")
+
+
+@register(bilinear, upcast=True)
+def _bilinear_forward(
+    input1: jax.Array, input2: jax.Array, weight: jax.Array, bias: jax.Array | None
+) -> jax.Array:
+    output = jnp.einsum("...i,oij,...j->...o", input1, weight, input2)
+    return output if bias is None else output + jnp.broadcast_to(bias, output.shape)
+
+
+@register(bilinear, backward=True, upcast=True)
+def _bilinear_backward(
+    grad: jax.Array, input1: jax.Array, input2: jax.Array, weight: jax.Array
+) -> tuple[jax.Array, ...]:
+    return (
+        jnp.einsum("...o,oij,...j->...i", grad, weight, input2),
+        jnp.einsum("...o,oij,...i->...j", grad, weight, input1),
+        jnp.einsum("...o,...i,...j->oij", grad, input1, input2),
+        grad.sum(tuple(range(grad.ndim - 1))),
+    )

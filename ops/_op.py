@@ -42,7 +42,7 @@ class Op(Generic[Result]):
             self._checked_arrays, self._checked_settings = split_parameters(value_check)
             schema.check_names("check_values", self._checked_arrays, schema.inputs)
             schema.check_names("check_values", self._checked_settings, schema.settings)
-        self._program = functools.lru_cache(_CACHE_SIZE, typed=True)(self._build_program)
+        self._program = functools.lru_cache(_CACHE_SIZE)(self._build_program)
 
     def __repr__(self) -> str:
         schema = self._schema
@@ -74,10 +74,10 @@ class Op(Generic[Result]):
         self, trace: Callable[..., Any], direction: Direction, arrays: Arrays, given: Settings
     ) -> Any:
         try:
-            program, settings = self._program(trace, direction, **given)
+            program, settings = self._program(trace, direction, repr(given), **given)
         except TypeError:  # A list or an array cannot be a key of the cache.
             given = self._schema.bind_settings(direction, given)
-            program, settings = self._program(trace, direction, **given)
+            program, settings = self._program(trace, direction, repr(given), **given)
         result = program(*arrays)
         if self._value_check is not None:
             named = self._schema.bind_arrays(direction, tuple(arrays))
@@ -90,8 +90,9 @@ class Op(Generic[Result]):
         return result
 
     def _build_program(
-        self, trace: Callable[..., Any], direction: Direction, /, **given: Any
+        self, trace: Callable[..., Any], direction: Direction, spelling: str, /, **given: Any
     ) -> tuple[Callable[..., Any], Settings]:
+        """``spelling`` only keeps equal settings apart in the cache, such as (1,) and (1.0,)."""
         schema = self._schema
         settings = schema.bind_settings(direction, given)
 

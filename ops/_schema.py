@@ -1,7 +1,7 @@
 """What an op takes and returns, and whether a call or a kernel agrees with that."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Literal
 
 import jax
@@ -111,6 +111,8 @@ class Schema:
             value = value.tolist()
         if isinstance(value, list | tuple):
             return tuple(self.as_static(key, item) for item in value)
+        if not isinstance(value, Hashable):
+            raise TypeError(f"{self.name}: the setting {key} must be hashable, got {value!r}")
         return value
 
     def match_kernel(self, direction: Direction, kernel: Callable[..., Any]) -> tuple[str, ...]:
