@@ -1,0 +1,120 @@
+"""The modules of a TorchScript archive, with their weights and without their code."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..dtypes import CLASS_DTYPES
+from ..errors import damaged
+from ..limits import MAX_MODULE_NESTING, too_deep
+from ..records import Reading, Record, decode_text, module_record
+from ..tensors import Tensor
+from .zip_archive import ZipArchive
+
+_JSON_DTYPES = {
+    name: CLASS_DTYPES[kind]
+    for name, kind in {
+        "FLOAT": "Float",
+        "DOUBLE": "Double",
+        "FLOAT16": "Half",
+        "INT8": "Char",
+        "UINT8": "Byte",
+        "INT16": "Short",
+        "INT32": "Int",
+        "INT64": "Long",
+        "BOOL": "Bool",
+    }.items()
+}
+
+_DECLARATION = re.compile(
+    r"^class (\w+)\(Module\):$|^  (__parameters__|__buffers__) = \[(.*)\]$", re.MULTILINE
+)
+
+
+def from_json(archive: ZipArchive) -> Record:
+    """The first archives describe their modules and tensors in ``model.json``."""
+    model = json.loads(archive.read("model.json"))
+    entries = model.get("tensors", [])
+    storages = {key: archive.storage(key) for key in {entry["data"]["key"] for entry in entries}}
+    tensors = []
+    for entry in entries:
+        vector = Tensor.over(storages[entry["data"]["key"]], _JSON_DTYPES[entry["dataType"]])
+        shape, strides = ([int(n) for n in entry.get(key, [])] for key in ("dims", "strides"))
+        tensors.append(vector.view(int(entry.get("offset", 0)), shape, strides))
+        tensors[-1].requires_grad = entry.get("requiresGrad") is True
+
+    def module(entry: dict[str, Any]) -> Record:
+        parameters: dict[str, Tensor] = {}
+        buffers: dict[str, Tensor] = {}
+        for member in entry.get("parameters", []):
+            table = buffers if member.get("isBuffer") else parameters
+            table[member["name"]] = tensors[int(member.get("tensorId", 0))]
+        children = {child["name"]: module(child) for child in entry.get("submodules", [])}
+        return module_record("torch.jit.ScriptModule", {}, parameters, buffers, children)
+
+    return module(model["mainModule"])
+
+
+@dataclass
+class _Declared:
+    """The names that a class's code lists. Before 1.6 it does not list the buffers."""
+
+    lists: dict[str, set[str]] = field(default_factory=dict)
+
+    def is_parameter(self, name: str) -> bool:
+        return name in self.lists.get("__parameters__", ())
+
+    def is_buffer(self, name: str) -> bool:
+        return "__buffers__" not in self.lists or name in self.lists["__buffers__"]
+
+
+def from_pickle(root: Any, archive: ZipArchive, reading: Reading) -> Record:
+    """Later archives pickle all attributes alike; only the code says which are weights."""
+    classes = _declarations(archive)
+    done: dict[Record, Record] = {}
+
+    def is_module(value: Any) -> bool:
+        return type(value) is Record and value.name in classes
+
+    def module(record: Record, depth: int) -> Record:
+        if record in done:
+            return done[record]
+        if depth > MAX_MODULE_NESTING:
+            raise too_deep("its modules", MAX_MODULE_NESTING)
+        reading.values.spend(len(record.attributes), "its modules")
+        declared = classes[record.name]
+        attributes, parameters, buffers, children = {}, {}, {}, {}
+        if not isinstance(record.state, dict):  # The class has a __getstate__ of its own.
+            attributes["state"] = record.state
+        for name, value in record.attributes.items():
+            if is_module(value):
+                children[name] = module(value, depth + 1)
+            elif type(value) is Tensor and declared.is_parameter(name):
+                parameters[name] = value
+            elif type(value) is Tensor and declared.is_buffer(name):
+                buffers[name] = value
+            else:
+                attributes[name] = value
+        done[record] = module_record(record.name, attributes, parameters, buffers, children)
+        return done[record]
+
+    if not is_module(root):
+        raise damaged("the TorchScript archive does not hold a module")
+    return module(root, 0)
+
+
+def _declarations(archive: ZipArchive) -> dict[str, _Declared]:
+    classes = {}
+    for path in archive.names:
+        if not (path.startswith("code/") and path.endswith(".py")):
+            continue
+        package = path.removeprefix("code/").removesuffix(".py").replace("/", ".")
+        declared = _Declared()
+        for found in _DECLARATION.finditer(decode_text(archive.read(path))):
+            name, kind, listed = found.groups()
+            if name:
+                declared = classes[f"{package}.{name}"] = _Declared()
+            else:
+                declared.lists[kind] = set(listed.split('"')[1::2])
+    return classes
