@@ -117,7 +117,7 @@ def col2im(
     geometry = _geometry(
         "fold", kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
     )
-    size = as_sizes("fold", "output_size", output_size, 2, minimum=0)
+    size = as_sizes("fold", "output_size", output_size, 2, minimum=1)
     positions = _positions("fold", geometry, size)
     window, count = math.prod(geometry.window), math.prod(positions)
     has_columns = input.ndim in (2, 3) and input.shape[-1] == count
