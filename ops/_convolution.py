@@ -149,7 +149,7 @@ def _check_arrays(
 
 def _product(lhs: jax.Array, rhs: jax.Array, **options: Any) -> jax.Array:
     """XLA's convolution, with its sums and its result in at least float32."""
-    convolve = partial(lax.conv_general_dilated, **options)
+    convolve: Callable[..., jax.Array] = partial(lax.conv_general_dilated, **options)
     wide = accumulation_dtype(lhs.dtype)
     if lhs.dtype == rhs.dtype == wide:
         return convolve(lhs, rhs)
