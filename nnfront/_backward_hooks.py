@@ -1,0 +1,126 @@
+"""Runs a module's backward hooks, between two gates that are identities going forward.
+
+Going backward, the gate on the outputs comes first. It leaves the output gradients for the gate on
+the inputs, which calls the hooks. If no input has a gradient, it calls the hooks itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from ._arrays import is_inexact
+from ._cell_base import CellBase, unwrap
+from ._hooks import Hook, checked_replacement
+
+Gradients = tuple[Any, ...]
+
+
+@jax.tree_util.register_static
+class _Positions(tuple[int, ...]):
+    """Carries which values have a gradient from the forward pass to the backward pass."""
+
+
+def _differentiable(values: Sequence[Any]) -> dict[int, jax.Array]:
+    arrays = {i: unwrap(x) for i, x in enumerate(values) if isinstance(x, (jax.Array, CellBase))}
+    return {i: x for i, x in arrays.items() if isinstance(x, jax.core.Tracer) and is_inexact(x)}
+
+
+def _perturbed(primals: dict[int, Any]) -> _Positions:
+    return _Positions(i for i, primal in primals.items() if primal.perturbed)
+
+
+def _values(primals: dict[int, Any]) -> dict[int, jax.Array]:
+    return {i: primal.value for i, primal in primals.items()}
+
+
+class BackwardHooks:
+    """The backward hooks of one call of ``module``."""
+
+    def __init__(self, module: Any, pre_hooks: Sequence[Hook], hooks: Sequence[Hook]) -> None:
+        self.module, self.pre_hooks, self.hooks = module, pre_hooks, hooks
+        self.grad_outputs: list[Gradients] = []
+
+    def gate_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        self.input_count = len(args)
+
+        @jax.custom_vjp
+        def gate(inputs: dict[int, jax.Array]) -> dict[int, jax.Array]:
+            return inputs
+
+        def forward(inputs: dict[int, Any]) -> Any:
+            return gate(_values(inputs)), _perturbed(inputs)
+
+        def backward(perturbed: _Positions, grads: dict[int, Any]) -> Any:
+            grad_input = tuple(
+                _dense(grads[i]) if i in perturbed else None for i in range(len(args))
+            )
+            if self.grad_outputs:
+                grad_input = self._run(self.hooks, grad_input, self.grad_outputs.pop())
+            return ({i: grad_input[i] for i in grads},)
+
+        gate.defvjp(forward, backward, symbolic_zeros=True)
+        inputs = _differentiable(args)
+        self.inputs = gate(inputs) if inputs else {}
+        return tuple(self.inputs.get(i, arg) for i, arg in enumerate(args))
+
+    def gate_outputs(self, result: Any) -> Any:
+        several = isinstance(result, tuple)
+        outputs = result if several else (result,)
+        if not several and not isinstance(result, (jax.Array, CellBase)):
+            raise TypeError(
+                "A module with a backward hook must return an array or a tuple, but this one "
+                f"returned {type(result).__name__}. Put the hook on a layer inside it."
+            )
+        count = len(outputs)
+
+        @jax.custom_vjp
+        def gate(outputs: dict[int, jax.Array], inputs: dict[int, jax.Array]) -> Any:
+            return outputs
+
+        def forward(outputs: dict[int, Any], inputs: dict[int, Any]) -> Any:
+            zeros = {i: jnp.zeros_like(x.value) if x.perturbed else None for i, x in inputs.items()}
+            return gate(_values(outputs), _values(inputs)), zeros
+
+        def backward(zeros: dict[int, Any], grads: dict[int, Any]) -> Any:
+            reached = {i: g for i, g in grads.items() if not isinstance(g, SymbolicZero)}
+            if not reached:
+                return dict.fromkeys(grads), dict.fromkeys(zeros)
+            grad_output = self._run(self.pre_hooks, tuple(map(reached.get, range(count))))
+            # The zeros make sure that the other gate runs, even if the module ignores its input.
+            if any(zero is not None for zero in zeros.values()):
+                self.grad_outputs.append(grad_output)
+            else:
+                self._run(self.hooks, (None,) * self.input_count, grad_output)
+            return {i: grad_output[i] for i in grads}, zeros
+
+        gate.defvjp(forward, backward, symbolic_zeros=True)
+        traced = _differentiable(outputs)
+        inputs, self.inputs = self.inputs, {}
+        if not traced:
+            return result
+        gated = gate(traced, inputs)
+        outputs = [gated.get(i, output) for i, output in enumerate(outputs)]
+        return getattr(result, "_make", tuple)(outputs) if several else outputs[0]
+
+    def _run(self, hooks: Sequence[Hook], grads: Gradients, *others: Gradients) -> Gradients:
+        what = f"A backward hook of {type(self.module).__name__}"
+        for hook in hooks:
+            replaced = hook.function(self.module, grads, *others)
+            if replaced is None:
+                continue
+            if not isinstance(replaced, (tuple, list)) or len(replaced) != len(grads):
+                raise RuntimeError(f"{what} must return None or a tuple of {len(grads)} gradients.")
+            grads = tuple(
+                None if new is None or old is None else checked_replacement(new, old, what)
+                for new, old in zip(replaced, grads, strict=True)
+            )
+        return grads
+
+
+def _dense(grad: Any) -> jax.Array:
+    return jnp.zeros(grad.shape, grad.dtype) if isinstance(grad, SymbolicZero) else grad

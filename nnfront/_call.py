@@ -1,0 +1,151 @@
+"""Calling a module: its hooks, ``no_grad``, and the note that places an error in the model."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from ._arrays import detach
+from ._backward_hooks import BackwardHooks
+from ._cell_base import CellBase
+from ._state.frames import can_write, lost_write, thread
+from ._state.stateful import Stateful, home_of, unwatched_attributes
+
+if TYPE_CHECKING:
+    from ._module import Module
+
+
+def call_module(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        if can_write(home_of(module)):
+            output = _call_with_hooks(module, args, kwargs)
+        else:
+            output = _call_read_only(module, args, kwargs)
+    except Exception as error:
+        _note_layer(error, module, (*args, *kwargs.values()))
+        raise
+    if thread.grad_enabled:
+        return output
+    if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(output, _is_stateful)):
+        return output
+    return jax.tree.map(detach, output, is_leaf=_is_stateful)
+
+
+def _is_stateful(value: object) -> bool:
+    return isinstance(value, Stateful)
+
+
+def _call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    pending = list(module._forward_hooks.values())
+    output = None
+
+    def run_next_hook() -> Any:
+        hook = pending.pop(0)
+        return hook.function(module, args, *([kwargs] if hook.with_kwargs else []), output)
+
+    try:
+        args, kwargs = _run_pre_hooks(module, args, kwargs)
+        backward_hooks = _backward_hooks(module)
+        if backward_hooks:
+            args = backward_hooks.gate_inputs(args)
+        output = module.forward(*args, **kwargs)
+        while pending:
+            replaced = run_next_hook()
+            output = output if replaced is None else replaced
+    except Exception:
+        pending = [hook for hook in pending if hook.always_call]
+        while pending:
+            run_next_hook()
+        raise
+    return backward_hooks.gate_outputs(output) if backward_hooks else output
+
+
+def _run_pre_hooks(module: Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    for hook in list(module._forward_pre_hooks.values()):
+        replaced = hook.function(module, args, *([kwargs] if hook.with_kwargs else []))
+        if replaced is None:
+            continue
+        if not hook.with_kwargs:
+            args = replaced if isinstance(replaced, tuple) else (replaced,)
+        elif isinstance(replaced, tuple) and len(replaced) == 2:
+            args, kwargs = replaced
+        else:
+            raise RuntimeError(
+                "A forward pre-hook with with_kwargs=True must return None or (args, kwargs), "
+                f"but it returned {type(replaced).__name__}."
+            )
+    return args, kwargs
+
+
+def _backward_hooks(module: Module) -> BackwardHooks | None:
+    pre_hooks, hooks = module._backward_pre_hooks, module._backward_hooks
+    if not (thread.grad_enabled and (pre_hooks or hooks)):
+        return None
+    return BackwardHooks(module, list(pre_hooks.values()), list(hooks.values()))
+
+
+def _call_read_only(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Under a plain JAX transform, catches the edits in place that no ``__setattr__`` sees."""
+    names = [name for name, x in unwatched_attributes(module).items() if type(x) in (list, dict)]
+    if thread.frame is not None:
+        for name in names:
+            getattr(module, name)  # nn.jit swaps in its tracers on the first read
+    own = unwatched_attributes(module)
+    before = {name: own[name].copy() for name in names}
+    output = _call_with_hooks(module, args, kwargs)
+    for name, old in before.items():
+        new = own[name]
+        old_items, new_items = ([*x, *x.values()] if type(x) is dict else x for x in (old, new))
+        if len(new) != len(old) or not all(map(operator.is_, old_items, new_items)):
+            new.clear()
+            (new.update if type(new) is dict else new.extend)(old)
+            raise lost_write(f"The change to {type(module).__name__}.{name}")
+    return output
+
+
+def _note_layer(error: Exception, module: Module, inputs: tuple[Any, ...]) -> None:
+    """Gives ``error`` one note, which each enclosing module rewrites with a longer path."""
+    if "_modules" not in unwatched_attributes(module):
+        return
+    state = vars(error)
+    if "_nnfront_layer" not in state:
+        state["_nnfront_layer"] = _Culprit(
+            module, _describe(module, inputs, state.pop("slot", None))
+        )
+    culprit = state["_nnfront_layer"]
+    path = next((name for name, child in module.named_modules() if id(child) == culprit.id), None)
+    if path is None:
+        return
+    if culprit.note in state.get("__notes__", ()):
+        error.__notes__.remove(culprit.note)
+    culprit.note = f"  in {'.'.join(filter(None, [type(module).__name__, path]))}: {culprit.text}"
+    error.add_note(culprit.note)
+
+
+class _Culprit:
+    """The innermost module that an error came through. It keeps no reference to the module."""
+
+    def __init__(self, module: Module, text: str) -> None:
+        self.id, self.text, self.note = id(module), text, ""
+
+
+def _describe(module: Module, inputs: tuple[Any, ...], slot: object) -> str:
+    try:
+        text = f"{type(module).__name__}({module.extra_repr()})"
+    except Exception:  # a broken extra_repr must not hide the error at hand
+        text = type(module).__name__
+    leaves = jax.tree.leaves(inputs, _is_stateful)
+    shapes = [
+        f"{x.dtype} {tuple(x.shape)}"
+        for x in leaves
+        if isinstance(x, CellBase) or hasattr(type(x), "__array__") or isinstance(x, jax.Array)
+        if hasattr(x, "dtype")
+    ]
+    if shapes:
+        text += f", called with {', '.join(shapes)}"
+    for name, cell in (module._parameters | module._buffers).items():
+        if cell is not None and cell._slot is slot:
+            text += f", writing {name}"
+    return text

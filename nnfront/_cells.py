@@ -1,0 +1,188 @@
+"""Parameters and buffers: mutable cells that stand in for an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from ._arrays import as_array, cast_like, detach, is_inexact
+from ._cell_base import CellBase
+from ._hooks import RemovableHandle, add_hook, refuse_plain_gradient
+from ._state.frames import thread
+from ._state.slot import Slot
+from ._state.stateful import Registry
+
+
+def _storable(data: Any) -> jax.Array:
+    """An array whose dtype is firm: a weak one would give way to that of the next operand."""
+    array = as_array(data)
+    return jax.lax.convert_element_type(array, array.dtype) if array.weak_type else array
+
+
+class Data(CellBase):
+    """What ``.data`` gives: a cell's contents, writable but cut off from gradients."""
+
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
+
+    @property
+    def value(self) -> jax.Array:
+        return self.detach()
+
+    @property
+    def data(self) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self._slot.peek())
+
+
+class Cell(CellBase):
+    """Base of ``Parameter`` and ``Buffer``."""
+
+    @property
+    def data(self) -> Data:
+        """A detached view, through which ``p.data.normal_()`` and ``p.data -= x`` change ``p``."""
+        return Data(self._slot)
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if isinstance(data, Data) and data._slot is self._slot:
+            return
+        # As in torch, views taken earlier keep the old contents, to be put back later.
+        self._slot = Slot(self._checked(detach(_storable(data))))
+
+    def set_data(self, data: Any) -> None:
+        """Replace the array with another of any shape and dtype."""
+        self._store(self._checked(_storable(data)))
+
+    def _checked(self, array: jax.Array) -> jax.Array:
+        return array
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} containing:\n{self._slot.peek()!r}"
+
+
+class Buffer(Cell):
+    """State of a module that is not trained. ``persistent=False`` keeps it out of ``state_dict``.
+
+    >>> count = Buffer(jnp.zeros(2))
+    >>> count += 1
+    >>> count.value
+    Array([1., 1.], dtype=float32)
+    """
+
+    requires_grad = False
+    grad = None
+
+    def __init__(self, data: Any = None, *, persistent: bool = True) -> None:
+        self._slot = Slot(_storable(jnp.zeros(0) if data is None else data))
+        self.persistent = persistent
+
+    def _store(self, array: jax.Array) -> None:
+        # Not detached: gradients flow through a cache that is written and then read.
+        kept = array if thread.grad_enabled else detach(array)
+        self._slot.write(kept, "The update of a Buffer")
+
+
+class Parameter(Cell):
+    """An array that a module trains. It works in most places where its array does.
+
+    ``value`` is the array itself, for the few JAX functions that insist on one. ``nn.backward``
+    adds to ``grad``. ``==`` compares elements, while the hash goes by identity.
+
+    >>> weight = Parameter(jnp.ones((2, 3)))
+    >>> (jnp.ones((4, 2)) @ weight).shape
+    (4, 3)
+    """
+
+    _trainable = True
+
+    def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
+        self._slot = Slot(detach(_storable(jnp.zeros(0) if data is None else data)))
+        self._grad = Slot()
+        self._hooks = Registry()
+        self.requires_grad = requires_grad
+
+    @property
+    def value(self) -> jax.Array:
+        """The array as it is now. Gradients flow through it, unless frozen or under no_grad."""
+        if not (self._requires_grad and thread.grad_enabled):
+            return self.detach()
+        slot = self._slot
+        value: jax.Array = slot.read()
+        if slot.home.stand_in and self._hooks:
+            value = refuse_plain_gradient(value)
+        return value if thread.frame is None else thread.frame.differentiable(self, value)
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        if not isinstance(requires_grad, bool):
+            raise TypeError(f"requires_grad must be True or False, but got {requires_grad!r}.")
+        if requires_grad:
+            _require_differentiable(self._slot.peek())
+        self._requires_grad = requires_grad
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad(self) -> jax.Array | None:
+        """The gradients added up since ``zero_grad``, or None."""
+        grad: jax.Array | None = self._grad.read()
+        return grad
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        if grad is not None:
+            grad = as_array(grad)
+            if grad.shape != self.shape:
+                raise ValueError(
+                    f"A gradient of shape {grad.shape} does not fit a Parameter of shape "
+                    f"{self.shape}."
+                )
+            if grad.dtype != self.dtype or grad.weak_type:
+                grad = cast_like(grad, self._slot.peek())
+        self._grad.write(grad, "The write to a Parameter's .grad")
+
+    def register_hook(self, hook: Callable[..., Any], *, host: bool = False) -> RemovableHandle:
+        """Call ``hook(grad)`` on each new gradient. It may return another to use in its place.
+
+        With ``host=True`` it gets a NumPy array on every call, and can only observe.
+        """
+        if not self.requires_grad:
+            raise RuntimeError("A frozen Parameter gets no gradient, so its hook would never run.")
+        return add_hook(self, "_hooks", hook, host=host)
+
+    def _checked(self, array: jax.Array) -> jax.Array:
+        if self._requires_grad:
+            _require_differentiable(array)
+        return array
+
+    def __getstate__(self) -> dict[str, Any]:
+        # As in torch, a copy starts without gradient or hooks.
+        return {**super().__getstate__(), "_grad": Slot(), "_hooks": Registry()}
+
+
+def _require_differentiable(array: jax.Array) -> None:
+    if not is_inexact(array):
+        raise TypeError(
+            f"A Parameter of dtype {array.dtype} cannot have a gradient. Use a floating-point "
+            "array, requires_grad=False, or a Buffer."
+        )
+
+
+def zero_gradients(parameters: Any, set_to_none: bool) -> None:
+    for parameter in parameters:
+        if set_to_none:
+            parameter.grad = None
+        elif parameter.grad is not None:
+            parameter.grad = jnp.zeros_like(parameter.grad)

@@ -1,0 +1,124 @@
+"""Registering hooks, and running them on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from ._cell_base import CellBase, unwrap
+from ._state.frames import running_in, thread
+from ._state.stateful import Registry, Stateful, require_writable
+
+
+class Hook(NamedTuple):
+    function: Callable[..., Any]
+    with_kwargs: bool = False
+    always_call: bool = False
+
+
+class RemovableHandle(Stateful):
+    """Removes a hook: call ``remove``, or use the handle in a ``with`` statement."""
+
+    def __init__(self, hooks: Registry, key: int) -> None:
+        self._hooks: Registry | None = hooks
+        self._key = key
+
+    def remove(self) -> None:
+        hooks, self._hooks = self._hooks, None
+        if hooks is not None:
+            hooks.pop(self._key, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def add_hook(
+    owner: Stateful,
+    registry: str,
+    function: Callable[..., Any],
+    *,
+    prepend: bool = False,
+    host: bool = False,
+    with_kwargs: bool = False,
+    always_call: bool = False,
+) -> RemovableHandle:
+    if not callable(function):
+        raise TypeError(f"A hook must be callable, but got {type(function).__name__}.")
+    require_writable(owner, registry)
+    hooks = getattr(owner, registry)
+    # Keys are reused, so that adding a hook again restores a state that is already compiled.
+    key = max(hooks, default=-1) + 1
+    earlier = dict(hooks) if prepend else {}
+    hooks[key] = Hook(HostHook(function) if host else function, with_kwargs, always_call)
+    for moved in earlier:
+        hooks[moved] = hooks.pop(moved)
+    return RemovableHandle(hooks, key)
+
+
+class HostHook:
+    """Calls a function with NumPy arrays each time that the computation runs."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any) -> None:
+        leaves, structure = jax.tree.flatten(args, is_leaf=lambda x: isinstance(x, Stateful))
+        leaves = [unwrap(leaf) if isinstance(leaf, CellBase) else leaf for leaf in leaves]
+        arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+        others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]
+        compiling = thread.frame.compiling if thread.frame else None
+        errors = compiling.add_host_hook(others) if compiling else None
+
+        def observe(values: dict[int, Any]) -> None:
+            real = [np.asarray(values[i]) if i in values else x for i, x in enumerate(others)]
+            try:
+                self._run(jax.tree.unflatten(structure, real))
+            except BaseException as error:
+                if errors is None:
+                    raise
+                errors.append(error)
+
+        if compiling is None and not any(isinstance(x, jax.core.Tracer) for x in arrays.values()):
+            observe(arrays)
+            return
+        # JAX cannot order callbacks across devices.
+        meshes = [jax.typeof(array).sharding.mesh for array in arrays.values()]
+        on_mesh = (compiling and compiling.on_mesh) or not all(mesh.empty for mesh in meshes)
+        jax.debug.callback(observe, arrays, ordered=not on_mesh)
+
+    def _run(self, args: tuple[Any, ...]) -> None:
+        with running_in(None):
+            result = self.function(*args)
+        if result is not None:
+            raise TypeError(
+                f"A hook with host=True can only observe, but {self.function!r} returned "
+                f"{type(result).__name__}. Return None, or register it without host=True."
+            )
+
+
+@jax.custom_jvp
+def refuse_plain_gradient(value: jax.Array) -> jax.Array:
+    return value
+
+
+@refuse_plain_gradient.defjvp
+def _refuse(primals: Any, tangents: Any) -> Any:
+    raise RuntimeError(
+        "A Parameter has a gradient hook, which JAX's own differentiation would skip. "
+        "Use nn.grad or nn.backward on the module, or remove the hook."
+    )
+
+
+def checked_replacement(new: Any, old: Any, what: str) -> Any:
+    """The gradient that user code returned in place of ``old``, if it fits."""
+    new = unwrap(new)
+    if not hasattr(new, "shape") or new.shape != old.shape:
+        got = f"shape {new.shape}" if hasattr(new, "shape") else type(new).__name__
+        raise RuntimeError(f"{what} must return a gradient of shape {old.shape}, but gave {got}.")
+    return jax.numpy.asarray(new, old.dtype)

@@ -1,0 +1,1 @@
+"""The layers: each holds state and calls ``functional``."""

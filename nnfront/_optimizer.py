@@ -1,0 +1,220 @@
+"""Applying an optax transformation to parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ._arrays import as_array, cast_like
+from ._cells import Parameter, zero_gradients
+from ._module import Module
+from ._state.interrupts import HeldInterrupts
+from ._state.slot import Slot
+from ._state.stateful import Registry, Stateful
+
+Key = str | int
+
+
+class Optimizer(Stateful):
+    """Trains parameters with any optax transformation.
+
+    ``tx`` sees a flat dict of arrays: by name if ``params`` is a module or named parameters, and
+    by position otherwise.
+
+    >>> weight = Parameter(jnp.ones(2))
+    >>> optimizer = Optimizer([weight], optax.sgd(0.5))
+    >>> weight.grad = jnp.ones(2)
+    >>> optimizer.step()
+    >>> weight.value
+    Array([0.5, 0.5], dtype=float32)
+    """
+
+    def __init__(self, params: Any, tx: optax.GradientTransformation) -> None:
+        if not (hasattr(tx, "init") and hasattr(tx, "update")):
+            raise TypeError(
+                f"Optimizer needs an optax transformation such as optax.adam(1e-3), but got {tx!r}."
+            )
+        self._parameters = Registry(keyed_parameters(params))
+        self.tx = tx
+        self._slots = Registry()
+        self._store(tx.init(self._values()))
+
+    def _values(self) -> dict[Key, jax.Array]:
+        return {key: parameter.detach() for key, parameter in self._parameters.items()}
+
+    def _state(self) -> Any:
+        return self._structure.unflatten([slot.read() for slot in self._slots.values()])
+
+    def _store(self, state: Any) -> None:
+        leaves, structure = jax.tree.flatten_with_path(state)
+        arrays = {_name(path): _firm(leaf) for path, leaf in leaves}
+        if self._slots and structure == self._structure:
+            for name, array in arrays.items():
+                self._slots[name].write(array, "The optimizer's step")
+        else:
+            self._structure = structure
+            self._slots = Registry({name: Slot(array) for name, array in arrays.items()})
+
+    def step(self, grads: Mapping[str, Any] | None = None, **extra: Any) -> None:
+        """Update the parameters from their ``.grad``, or from the dict that ``nn.grad`` returned.
+
+        A parameter with no gradient does not move, and its part of the state stays as it is.
+        ``extra`` goes to the transformation's ``update``.
+        """
+        gradients = self._gradients(grads)
+        if extra and not isinstance(self.tx, optax.GradientTransformationExtraArgs):
+            raise TypeError(f"Optimizer.step got {list(extra)}, but tx takes no extra arguments.")
+        values, state = self._values(), self._state()
+        idle = values.keys() - gradients.keys()
+        zeros = {key: jnp.zeros_like(values[key]) for key in idle}
+        updates, new_state = self.tx.update(gradients | zeros, state, values, **extra)
+        if idle:
+            new_state = _keep_idle_state(state, new_state, idle)
+        moved = {key: (values[key] + updates[key]).astype(values[key].dtype) for key in gradients}
+        with HeldInterrupts():
+            self._store(new_state)
+            for key, value in moved.items():
+                self._parameters[key].set_data(value)
+
+    def _gradients(self, grads: Mapping[str, Any] | None) -> dict[Key, jax.Array]:
+        """The gradients to apply, for those parameters that have one."""
+        parameters = self._parameters
+        if grads is None:
+            found = {key: parameter.grad for key, parameter in parameters.items()}
+        else:
+            found = self._match(grads)
+        gradients = {key: grad for key, grad in found.items() if grad is not None}
+        if not gradients:
+            raise RuntimeError(
+                "Optimizer.step: no parameter has a gradient. Call nn.backward(loss_fn, ...) after "
+                "zero_grad and before step, and check that the optimizer holds this model."
+            )
+        return gradients
+
+    def _match(self, grads: Mapping[str, Any]) -> dict[Key, Any]:
+        if not isinstance(grads, Mapping):
+            raise TypeError(
+                f"Optimizer.step takes the dict that nn.grad returns, not {type(grads).__name__}. "
+                "In place of a closure, call nn.backward before step."
+            )
+        if 0 in self._parameters:
+            raise ValueError(
+                "Optimizer.step(grads) matches gradients by name, but this optimizer was given "
+                "parameters without names. Give it the module, or model.named_parameters()."
+            )
+        unknown = [name for name in grads if name not in self._parameters]
+        if unknown:
+            raise ValueError(f"Optimizer.step got gradients for {unknown}, which it does not hold.")
+        matched: dict[Key, Any] = {n: as_array(g) for n, g in grads.items() if g is not None}
+        for name, grad in matched.items():
+            if grad.shape != self._parameters[name].shape:
+                raise ValueError(
+                    f"Optimizer.step: the gradient for {name!r} has shape {grad.shape}, but the "
+                    f"parameter has {self._parameters[name].shape}."
+                )
+        return matched
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of this optimizer's parameters."""
+        zero_gradients(self._parameters.values(), set_to_none)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of optax's state, as arrays by their paths, such as ``"0/mu/head.weight"``."""
+        return {name: _raw(slot.read()) for name, slot in self._slots.items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Continue from what ``state_dict`` gave. If anything does not fit, nothing changes."""
+        current = self.state_dict()
+        problems = [f"{name!r} is missing" for name in current if name not in state_dict]
+        for name, value in state_dict.items():
+            if name not in current:
+                problems.append(f"{name!r} is unexpected")
+            elif (shape := getattr(value, "shape", None)) != current[name].shape:
+                problems.append(f"{name!r} has shape {shape}, not {current[name].shape}")
+        if problems:
+            raise ValueError(
+                "Cannot load the optimizer's state, which must come from the same parameters and "
+                f"transformation: {'; '.join(problems)}."
+            )
+        arrays = {name: cast_like(state_dict[name], like) for name, like in current.items()}
+        with HeldInterrupts():
+            for name, slot in self._slots.items():
+                slot.write(_like_key(arrays[name], slot.peek()), "The optimizer's new state")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self._parameters)} parameters)"
+
+
+def keyed_parameters(params: Any) -> dict[Key, Parameter]:
+    """The parameters of a module, a mapping or an iterable, by name if they have names."""
+    if isinstance(params, Module):
+        params = params.named_parameters()
+    elif isinstance(params, Mapping):
+        params = params.items()
+    elif hasattr(params, "__array__") or isinstance(params, (set, frozenset)):
+        raise TypeError(
+            f"An optimizer takes a module or a list of parameters, not a {type(params).__name__}."
+        )
+    items = list(params)
+    named = all(isinstance(item, tuple) and isinstance(item[0], str) for item in items)
+    pairs: Iterable[tuple[Key, Any]] = items if named else enumerate(items)
+    keyed: dict[Key, Parameter] = {}
+    seen: set[Parameter] = set()
+    for key, parameter in pairs:
+        if not isinstance(parameter, Parameter):
+            raise TypeError(
+                f"An optimizer trains nn.Parameter objects, but item {key!r} is "
+                f"a {type(parameter).__name__}. For parameter groups, use nn.optim or optax.partition."
+            )
+        if key in keyed:
+            raise ValueError(f"Two parameters are named {key!r}. Give each model its own prefix.")
+        if parameter not in seen:
+            keyed[key] = parameter
+            seen.add(parameter)
+    if not keyed:
+        raise ValueError(
+            "The optimizer got no parameters. Layers in a plain list are not registered: "
+            "use nn.ModuleList."
+        )
+    return keyed
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _firm(leaf: Any) -> jax.Array:
+    """A weak dtype would turn firm in the first step, and so cause a second compile."""
+    array = jnp.asarray(leaf)
+    return (
+        jax.lax.convert_element_type(array, array.dtype) if jax.typeof(array).weak_type else array
+    )
+
+
+def _is_key(array: jax.Array) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def _raw(array: jax.Array) -> jax.Array:
+    return jax.random.key_data(array) if _is_key(array) else array
+
+
+def _like_key(array: jax.Array, like: jax.Array) -> jax.Array:
+    return (
+        jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if _is_key(like) else array
+    )
+
+
+def _keep_idle_state(old: Any, new: Any, idle: set[Key]) -> Any:
+    """Undoes what a zero gradient did to momentum and the like."""
+    before = dict(jax.tree.leaves_with_path(old))
+
+    def choose(path: Any, leaf: Any) -> Any:
+        is_idle = any(isinstance(step, jax.tree_util.DictKey) and step.key in idle for step in path)
+        return before.get(path, leaf) if is_idle else leaf
+
+    return jax.tree.map_with_path(choose, new)
