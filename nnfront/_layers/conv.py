@@ -213,7 +213,7 @@ class _ConvTranspose(_ConvNd):
 
 
 class Conv1d(_Conv):
-    """Convolve ``(N, C, L)`` or ``(C, L)`` input with learned filters; see ``Conv2d``."""
+    """Convolve ``(N, C, L)`` or ``(C, L)`` input. See ``Conv2d``."""
 
     _dims = 1
 
@@ -233,7 +233,7 @@ class Conv2d(_Conv):
 
 
 class Conv3d(_Conv):
-    """Convolve ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input with learned filters; see ``Conv2d``."""
+    """Convolve ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input. See ``Conv2d``."""
 
     _dims = 3
 

@@ -40,7 +40,7 @@ def conv1d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> jax.Array:
-    """Convolve ``(N, C, L)`` or ``(C, L)`` input. See :func:`conv2d` for the arguments."""
+    """Convolve ``(N, C, L)`` or ``(C, L)`` input. See :func:`conv2d`."""
     arrays = _arrays("conv1d", 1, input, weight, bias)
     return ops.convolution(
         *arrays, stride=stride, padding=padding, dilation=dilation, groups=groups
@@ -87,7 +87,7 @@ def conv3d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> jax.Array:
-    """Convolve ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input. See :func:`conv2d` for the arguments."""
+    """Convolve ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input. See :func:`conv2d`."""
     arrays = _arrays("conv3d", 3, input, weight, bias)
     return ops.convolution(
         *arrays, stride=stride, padding=padding, dilation=dilation, groups=groups
