@@ -1,1 +1,149 @@
-__all__: list[str] = []
+"""Padding that reuses the input's own values, along any number of trailing axes.
+
+``padding`` is in torch's order: ``(left, right)`` for the last axis, then ``(top, bottom)`` for
+the one before it, and so on. A negative amount crops, after the other side has been padded.
+"""
+
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ._checks import is_batched
+from ._registry import define, register
+
+__all__ = ["reflection_pad", "replication_pad"]
+
+Sizes = tuple[int, ...]
+# Given an array, two widths and an axis: the strips that go before and after the array.
+Margins = Callable[[jax.Array, int, int, int], tuple[jax.Array, jax.Array]]
+# Given the gradients of the middle and of those strips, and the axis: that of the array.
+Fold = Callable[[jax.Array, jax.Array, jax.Array, int], jax.Array]
+
+
+def _sides(padding: Sizes, ndim: int) -> Iterator[tuple[int, int, int]]:
+    """Each padded axis, with the amounts before and after it."""
+    return zip(range(ndim - 1, -1, -1), padding[::2], padding[1::2], strict=False)
+
+
+def _check_padding(where: str, input: jax.Array, padding: Sizes) -> None:
+    if not isinstance(padding, tuple) or not all(isinstance(amount, int) for amount in padding):
+        raise TypeError(f"{where}: padding must be a sequence of ints, got {padding!r}")
+    if not padding or len(padding) % 2:
+        raise ValueError(f"{where}: padding needs two amounts for each axis, got {padding}")
+    batch_axes = int(is_batched(where, input, len(padding) // 2))
+    if 0 in input.shape[batch_axes:]:
+        raise ValueError(f"{where}: only the batch may be empty, got input of shape {input.shape}")
+    for axis, before, after in _sides(padding, input.ndim):
+        if before + input.shape[axis] + after < 1:
+            raise ValueError(
+                f"{where}: padding={padding} leaves nothing of axis {axis} in input of shape "
+                f"{input.shape}. Crop less."
+            )
+
+
+def _zero_pad(array: jax.Array, before: int, after: int, axis: int) -> jax.Array:
+    amounts = [(0, 0, 0)] * array.ndim
+    amounts[axis] = (before, after, 0)
+    return lax.pad(array, jnp.zeros((), array.dtype), amounts)
+
+
+def _pad(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
+    for axis, before, after in _sides(padding, input.ndim):
+        head, tail = margins(input, max(before, 0), max(after, 0), axis)
+        padded = jnp.concatenate([head, input, tail], axis)
+        stop = padded.shape[axis] + min(after, 0)
+        input = lax.slice_in_dim(padded, -min(before, 0), stop, axis=axis)
+    return input
+
+
+def _unpad(grad: jax.Array, padding: Sizes, fold: Fold) -> jax.Array:
+    for axis, before, after in _sides(padding, grad.ndim):
+        if min(before, after) < 0:
+            grad = _zero_pad(grad, -min(before, 0), -min(after, 0), axis)
+        start, stop = max(before, 0), grad.shape[axis] - max(after, 0)
+        head = lax.slice_in_dim(grad, 0, start, axis=axis)
+        tail = lax.slice_in_dim(grad, stop, None, axis=axis)
+        grad = fold(lax.slice_in_dim(grad, start, stop, axis=axis), head, tail, axis)
+    return grad
+
+
+def _add_at(array: jax.Array, strip: jax.Array, start: int, axis: int) -> jax.Array:
+    """Add ``strip`` into ``array`` from ``start`` on, in a form that fuses as no scatter does."""
+    width = strip.shape[axis]
+    if width == 0:
+        return array
+    if width == 1:
+        positions = lax.broadcasted_iota(jnp.int32, array.shape, axis)
+        return jnp.where(positions == start, array + strip, array)
+    return array + _zero_pad(strip, start, array.shape[axis] - start - width, axis)
+
+
+@define("reflection_pad", needs=())
+def reflection_pad(input: jax.Array, *, padding: Sizes) -> None:
+    """Mirror ``([N,] C, *spatial)`` about its first and last elements, which are not repeated.
+
+    ``padding`` has two amounts for each spatial axis, the last axis first; negative ones crop.
+    The backward needs only the gradient.
+    """
+    _check_padding("reflection_pad", input, padding)
+    for axis, before, after in _sides(padding, input.ndim):
+        if max(before, after) >= input.shape[axis]:
+            raise ValueError(
+                f"reflection_pad: axis {axis} of input of shape {input.shape} can be mirrored by "
+                f"at most {input.shape[axis] - 1}, got padding={padding}. Pad less, or replicate."
+            )
+
+
+def _mirrored(input: jax.Array, before: int, after: int, axis: int) -> tuple[jax.Array, jax.Array]:
+    last = input.shape[axis] - 1
+    head = lax.slice_in_dim(input, 1, 1 + before, axis=axis)
+    tail = lax.slice_in_dim(input, last - after, last, axis=axis)
+    return jnp.flip(head, axis), jnp.flip(tail, axis)
+
+
+def _fold_mirrored(middle: jax.Array, head: jax.Array, tail: jax.Array, axis: int) -> jax.Array:
+    tail_start = middle.shape[axis] - 1 - tail.shape[axis]
+    middle = _add_at(middle, jnp.flip(head, axis), 1, axis)
+    return _add_at(middle, jnp.flip(tail, axis), tail_start, axis)
+
+
+@register(reflection_pad)
+def _reflection_forward(input: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _pad(input, padding, _mirrored)
+
+
+@register(reflection_pad, backward=True, upcast=True)
+def _reflection_backward(grad: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _unpad(grad, padding, _fold_mirrored)
+
+
+@define("replication_pad", needs=())
+def replication_pad(input: jax.Array, *, padding: Sizes) -> None:
+    """Repeat the first and last elements of each spatial axis of ``([N,] C, *spatial)``.
+
+    ``padding`` has two amounts for each spatial axis, the last axis first; negative ones crop.
+    The backward needs only the gradient.
+    """
+    _check_padding("replication_pad", input, padding)
+
+
+def _repeated(input: jax.Array, before: int, after: int, axis: int) -> tuple[jax.Array, jax.Array]:
+    first, last = lax.index_in_dim(input, 0, axis), lax.index_in_dim(input, -1, axis)
+    return jnp.repeat(first, before, axis), jnp.repeat(last, after, axis)
+
+
+def _fold_repeated(middle: jax.Array, head: jax.Array, tail: jax.Array, axis: int) -> jax.Array:
+    middle = _add_at(middle, head.sum(axis, keepdims=True), 0, axis)
+    return _add_at(middle, tail.sum(axis, keepdims=True), middle.shape[axis] - 1, axis)
+
+
+@register(replication_pad)
+def _replication_forward(input: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _pad(input, padding, _repeated)
+
+
+@register(replication_pad, backward=True, upcast=True)
+def _replication_backward(grad: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _unpad(grad, padding, _fold_repeated)
