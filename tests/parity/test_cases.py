@@ -1,0 +1,66 @@
+"""Every case of every table, against torch and its stored outcome."""
+
+import itertools
+from contextlib import nullcontext
+from pathlib import Path
+
+import jax
+import pytest
+
+import nnfront as nn
+
+from .cases import FAMILIES, cases_of
+from .libraries import HAS_TORCH, Nnfront
+from .record import stored_outcomes
+from .running import REFUSED, assert_same, attempt, outcome_of, target_of, torch_outcome
+
+CASES = {(family, label): case for family in FAMILIES for label, case in cases_of(family).items()}
+# Reversed, so that the first case of each name is the one that stays.
+FIRST = {case.name: case for case in reversed(CASES.values()) if case.refusal is None}
+LAYERS = (Path(__file__).parent / "torch_nn_layers.txt").read_text().split()
+REFUSALS = (ValueError, TypeError, RuntimeError, IndexError)
+FINISHED = itertools.count(1)
+
+
+@pytest.fixture(autouse=True)
+def _release_compiled_programs_often():
+    """Each compiled program holds memory mappings, of which a process has a limited number."""
+    yield
+    if next(FINISHED) % 200 == 0:
+        jax.clear_caches()
+
+
+def compile_quickly(function):
+    return nn.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def check(case, expected):
+    library = Nnfront()
+    target_of(case, library)
+    if case.refusal is not None:
+        assert expected == REFUSED
+        with pytest.raises(REFUSALS, match=case.refusal or None):
+            attempt(case, library)
+        return
+    with pytest.warns() if case.warns else nullcontext():
+        if case.compiled:
+            assert_same(outcome_of(case, library, compile_quickly), expected, case.tolerance)
+        if case.eager or not case.compiled or case is FIRST[case.name]:
+            assert_same(outcome_of(case, library), expected, case.tolerance)
+
+
+@pytest.mark.parametrize(("family", "label"), CASES, ids=map("/".join, CASES))
+def test_case(family, label):
+    case, stored = CASES[family, label], stored_outcomes(family).get(label)
+    if HAS_TORCH:
+        live = torch_outcome(case)
+        check(case, live)
+    assert stored, f"No stored values. Run `python -m tests.parity.record {family}`."
+    if HAS_TORCH:
+        assert_same(stored, live, case.tolerance)
+    else:
+        check(case, stored)
+
+
+def test_every_layer_has_a_case():
+    assert [name for name in LAYERS if name not in FIRST] == []
