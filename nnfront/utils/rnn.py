@@ -1,0 +1,193 @@
+"""Padding and packing sequences of different lengths, as in ``torch.nn.utils.rnn``."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._arrays import ArrayLike, as_array, host_array, is_inexact
+from .._cell_base import CellBase
+from .._ops import ops
+from .._packed import (
+    Integers,
+    PackedSequence,
+    as_integers,
+    fill_padding,
+    invert_permutation,
+    known_integers,
+)
+
+__all__ = [
+    "PackedSequence",
+    "invert_permutation",
+    "pack_padded_sequence",
+    "pack_sequence",
+    "pad_packed_sequence",
+    "pad_sequence",
+    "unpack_sequence",
+    "unpad_sequence",
+]
+
+
+def pad_sequence(
+    sequences: Iterable[ArrayLike],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> jax.Array:
+    """Stack ``(length, ...)`` arrays as ``(longest, batch, ...)``, with the dtype of the first.
+
+    >>> pad_sequence([jnp.array([1, 2, 3]), jnp.array([4])], batch_first=True).tolist()
+    [[1, 2, 3], [4, 0, 0]]
+    """
+    if padding_side not in ("left", "right"):
+        raise ValueError(
+            f"pad_sequence: padding_side must be 'left' or 'right', got {padding_side!r}"
+        )
+    items: list[Any] = [as_array(x) if isinstance(x, CellBase) else x for x in sequences]
+    # On the host where possible, since JAX would compile for each set of lengths.
+    xp: Any = jnp
+    if not any(isinstance(item, jax.core.Tracer) for item in items):
+        xp, items = np, [host_array(item) for item in items]
+    shapes = [item.shape for item in items]
+    if () in shapes or len({shape[1:] for shape in shapes}) != 1:
+        raise ValueError(
+            "pad_sequence: expected one or more arrays that differ only in the size of their "
+            f"first axis, got shapes {list(dict.fromkeys(shapes))}"
+        )
+    longest, dtype = max(map(len, items)), items[0].dtype
+
+    def pad(item: Any) -> Any:
+        filler = xp.full((longest - len(item), *item.shape[1:]), padding_value, dtype)
+        parts = [item.astype(dtype), filler]
+        return xp.concatenate(parts if padding_side == "right" else parts[::-1])
+
+    return as_array(xp.stack([pad(item) for item in items], axis=0 if batch_first else 1))
+
+
+def unpad_sequence(
+    padded_sequences: ArrayLike, lengths: ArrayLike | Sequence[int], batch_first: bool = False
+) -> list[jax.Array]:
+    """Cut a padded batch back into a list of sequences. The lengths must not be traced."""
+    padded = as_array(padded_sequences)
+    known = known_integers("unpad_sequence", "lengths", lengths, "Call it outside, or use a mask.")
+    _check_lengths("unpad_sequence", padded, known, batch_first, shortest=0)
+    if batch_first:
+        return [padded[i, :length] for i, length in enumerate(known)]
+    return [padded[:length, i] for i, length in enumerate(known)]
+
+
+def _check_lengths(
+    where: str, padded: jax.Array, lengths: Integers, batch_first: bool, shortest: int
+) -> None:
+    if padded.ndim < 2 or padded.shape[0 if batch_first else 1] != len(lengths):
+        batch = len(lengths)
+        expected = f"({batch}, steps, ...)" if batch_first else f"(steps, {batch}, ...)"
+        raise ValueError(
+            f"{where}: with {batch} lengths and batch_first={batch_first}, the input must have "
+            f"shape {expected}, got {padded.shape}"
+        )
+    steps = padded.shape[1 if batch_first else 0]
+    if isinstance(lengths, np.ndarray) and ((lengths < shortest) | (lengths > steps)).any():
+        raise ValueError(
+            f"{where}: lengths must be from {shortest} to the input's {steps} steps, "
+            f"got {lengths.min()} to {lengths.max()}"
+        )
+
+
+def _mark_bad(is_bad: jax.Array, padded: jax.Array) -> jax.Array:
+    return ops.nan_where(is_bad, padded) if is_inexact(padded) else padded
+
+
+def pack_padded_sequence(
+    input: ArrayLike,
+    lengths: ArrayLike | Sequence[int],
+    batch_first: bool = False,
+    enforce_sorted: bool = True,
+) -> PackedSequence:
+    """Pair a ``(steps, batch, ...)`` array with its lengths, for a recurrent layer.
+
+    ``lengths`` may be traced: pass it to a compiled function as an array, and new lengths cost no
+    new compile. Bad lengths, which are otherwise an error, then turn floating-point values to NaN.
+
+    >>> packed = pack_padded_sequence(jnp.ones((5, 2, 8)), [2, 4], enforce_sorted=False)
+    >>> packed.data.shape, packed.batch_sizes.tolist()
+    ((6, 8), [2, 2, 1, 1])
+    """
+    where = "pack_padded_sequence"
+    input, counts = as_array(input), as_integers(where, "lengths", lengths)
+    _check_lengths(where, input, counts, batch_first, shortest=1)
+    if input.size == 0:
+        raise ValueError(f"{where}: cannot pack an empty array, of shape {input.shape}")
+    if enforce_sorted and isinstance(counts, np.ndarray) and (np.diff(counts) > 0).any():
+        raise ValueError(
+            f"{where}: lengths must go from longest to shortest, got {counts}. "
+            "Pass enforce_sorted=False to take them in any order."
+        )
+    order = None if enforce_sorted else (-counts).argsort(stable=True).astype(np.int32)
+    padded = _pack(input, counts, batch_first, enforce_sorted)
+    return PackedSequence.tree_unflatten(None, (padded, counts, order))
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _pack(
+    input: jax.Array, lengths: jax.Array, batch_first: bool, enforce_sorted: bool
+) -> jax.Array:
+    padded = input.swapaxes(0, 1) if batch_first else input
+    is_bad = ((lengths < 1) | (lengths > len(padded))).any()
+    if enforce_sorted:
+        is_bad |= (lengths > jax.lax.cummin(lengths)).any()
+    return _mark_bad(is_bad, fill_padding(padded, lengths))
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """Return a packed batch as a ``(steps, batch, ...)`` array, and its lengths.
+
+    There are ``total_length`` steps, by default as many as the longest sequence has. That is not
+    known where the lengths are traced, so there ``total_length`` must be given.
+    """
+    where = "pad_packed_sequence"
+    if not isinstance(sequence, PackedSequence):
+        raise TypeError(f"{where}: expected a PackedSequence, got {type(sequence).__name__}")
+    padded, lengths = sequence.padded, as_integers(where, "lengths", sequence.lengths)
+    steps = None if total_length is None else operator.index(total_length)
+    # Only NaN could show that a traced length was cut short, and integers have none.
+    if steps is None or (steps < len(padded) and not is_inexact(padded)):
+        remedy = f"Pass total_length={len(padded)}, the padded length."
+        lengths = known_integers(where, "lengths", lengths, remedy)
+    if steps is None:
+        steps = int(lengths.max())
+    if steps < 1 or (isinstance(lengths, np.ndarray) and steps < lengths.max()):
+        raise ValueError(f"{where}: total_length={steps} is too short for lengths {lengths}")
+    return _unpack(padded, lengths, padding_value, steps, batch_first), as_array(lengths)
+
+
+@partial(jax.jit, static_argnums=(3, 4))
+def _unpack(
+    padded: jax.Array, lengths: jax.Array, padding_value: float, steps: int, batch_first: bool
+) -> jax.Array:
+    widths = [(0, max(steps - len(padded), 0))] + [(0, 0)] * (padded.ndim - 1)
+    output = fill_padding(jnp.pad(padded[:steps], widths), lengths, padding_value)
+    output = _mark_bad(((lengths < 1) | (lengths > steps)).any(), output)
+    return output.swapaxes(0, 1) if batch_first else output
+
+
+def pack_sequence(sequences: Sequence[ArrayLike], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack a list of ``(length, ...)`` arrays. See ``pack_padded_sequence``."""
+    padded = pad_sequence(sequences)
+    lengths = [np.shape(sequence)[0] for sequence in sequences]
+    return pack_padded_sequence(padded, lengths, enforce_sorted=enforce_sorted)
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[jax.Array]:
+    """Return the list of sequences in their original order. The lengths must not be traced."""
+    return unpad_sequence(packed_sequences.padded, packed_sequences.lengths)
