@@ -1,1 +1,294 @@
-__all__: list[str] = []
+"""The activations that THNN had. Each backward takes the output's gradient and what it ``needs``.
+
+Forwards branch with ``where``, so that forward mode takes the backward's side of each kink.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from ._checks import accumulation_dtype, check_floating
+from ._registry import define, register
+
+__all__ = [
+    "elu",
+    "glu",
+    "hardtanh",
+    "leaky_relu",
+    "log_sigmoid",
+    "rrelu",
+    "rrelu_noise",
+    "sigmoid",
+    "softplus",
+    "softshrink",
+    "tanh",
+    "threshold",
+]
+
+
+def _check_real(where: str, input: jax.Array) -> None:
+    if not jnp.issubdtype(input.dtype, jnp.integer):
+        check_floating(where, input=input)
+
+
+@define("threshold")
+def threshold(input: jax.Array, *, threshold: float = 0, value: float = 0) -> None:
+    """``value`` where ``input <= threshold``, else ``input``: ReLU by default. Needs ``input``."""
+    _check_real("threshold", input)
+
+
+@register(threshold, upcast=True)
+def _threshold_forward(input: jax.Array, *, threshold: float, value: float) -> jax.Array:
+    number = input.dtype.type
+    return jnp.where(input <= number(threshold), number(value), input)
+
+
+@register(threshold, backward=True, upcast=True)
+def _threshold_backward(grad: jax.Array, input: jax.Array, *, threshold: float) -> jax.Array:
+    return jnp.where(input <= threshold, 0, grad)
+
+
+@define("hardtanh")
+def hardtanh(input: jax.Array, *, min_val: float = -1.0, max_val: float = 1.0) -> None:
+    """``input`` clamped to ``[min_val, max_val]``. Needs ``input``."""
+    _check_real("hardtanh", input)
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val={min_val} cannot be above max_val={max_val}")
+    if min_val < 0 and jnp.issubdtype(input.dtype, jnp.unsignedinteger):
+        raise ValueError(f"hardtanh: {input.dtype} input cannot be clamped to min_val={min_val}")
+
+
+@register(hardtanh, upcast=True)
+def _hardtanh_forward(input: jax.Array, *, min_val: float, max_val: float) -> jax.Array:
+    low, high = input.dtype.type(min_val), input.dtype.type(max_val)
+    return jnp.where(input <= low, low, jnp.where(input >= high, high, input))
+
+
+@register(hardtanh, backward=True, upcast=True)
+def _hardtanh_backward(
+    grad: jax.Array, input: jax.Array, *, min_val: float, max_val: float
+) -> jax.Array:
+    return jnp.where((input > min_val) & (input < max_val), grad, 0)
+
+
+@define("leaky_relu")
+def leaky_relu(input: jax.Array, *, negative_slope: float = 0.01) -> None:
+    """``input`` where it is positive, else ``negative_slope * input``. Needs ``input``."""
+    check_floating("leaky_relu", input=input)
+
+
+@register(leaky_relu, upcast=True)
+def _leaky_relu_forward(input: jax.Array, *, negative_slope: float) -> jax.Array:
+    return jnp.where(input > 0, input, input * negative_slope)
+
+
+@register(leaky_relu, backward=True, upcast=True)
+def _leaky_relu_backward(grad: jax.Array, input: jax.Array, *, negative_slope: float) -> jax.Array:
+    return jnp.where(input > 0, grad, grad * negative_slope)
+
+
+def _check_slopes(input: jax.Array, lower: float, upper: float) -> None:
+    check_floating("rrelu", input=input)
+    if lower > upper:
+        raise ValueError(f"rrelu: lower={lower} cannot be above upper={upper}")
+
+
+@define("rrelu")
+def rrelu(
+    input: jax.Array, noise: jax.Array | None = None, *, lower: float = 1 / 8, upper: float = 1 / 3
+) -> None:
+    """``input * noise`` in training, with ``noise`` from :func:`rrelu_noise`.
+
+    Without ``noise``, a leaky ReLU whose slope is midway between ``lower`` and ``upper``.
+    Needs ``input`` and ``noise``.
+    """
+    _check_slopes(input, lower, upper)
+    if noise is not None and noise.shape != input.shape:
+        raise ValueError(f"rrelu: noise must have shape {input.shape}, got {noise.shape}")
+
+
+@jax.jit(static_argnames=("lower", "upper"))
+def rrelu_noise(key: jax.Array, input: jax.Array, *, lower: float, upper: float) -> jax.Array:
+    """Draw the slopes of :func:`rrelu`: 1 where ``input`` is positive, else uniform."""
+    _check_slopes(input, lower, upper)
+    slopes = jax.random.uniform(key, input.shape, accumulation_dtype(input.dtype), lower, upper)
+    return jnp.where(input <= 0, slopes, 1).astype(input.dtype)
+
+
+@register(rrelu, upcast=True)
+def _rrelu_forward(
+    input: jax.Array, noise: jax.Array | None, *, lower: float, upper: float
+) -> jax.Array:
+    if noise is None:
+        return jnp.where(input > 0, input, input * ((lower + upper) / 2))
+    return input * noise
+
+
+@register(rrelu, backward=True, upcast=True)
+def _rrelu_backward(
+    grad: jax.Array, input: jax.Array, noise: jax.Array | None, *, lower: float, upper: float
+) -> tuple[jax.Array, jax.Array | None]:
+    if noise is None:
+        return jnp.where(input > 0, grad, grad * ((lower + upper) / 2)), None
+    return grad * noise, grad * input
+
+
+@define("elu", needs=("input", "output"))
+def elu(
+    input: jax.Array,
+    *,
+    alpha: float = 1.0,
+    scale: float = 1.0,
+    input_scale: float = 1.0,
+    thnn: bool = False,
+) -> None:
+    """``scale * input`` where positive, else ``scale * alpha * expm1(input_scale * input)``.
+
+    Needs ``input`` and ``output``. With ``thnn``, ``input_scale`` scales positive values too, and
+    the backward reads only ``output``, which may then be passed for both.
+    """
+    check_floating("elu", input=input)
+
+
+def _negative_part(input: jax.Array) -> jax.Array:
+    """Keeps ``exp`` from overflowing on the side not taken, where it would turn 0 into NaN."""
+    return jnp.where(input > 0, 0, input)
+
+
+@register(elu, upcast=True)
+def _elu_forward(
+    input: jax.Array, *, alpha: float, scale: float, input_scale: float, thnn: bool
+) -> jax.Array:
+    slope = scale * input_scale if thnn else scale
+    curve = jnp.expm1(_negative_part(input) * input_scale) * (alpha * scale)
+    return jnp.where(input > 0, input * slope, curve)
+
+
+@register(elu, backward=True, upcast=True)
+def _elu_backward(
+    grad: jax.Array,
+    input: jax.Array,
+    output: jax.Array,
+    *,
+    alpha: float,
+    scale: float,
+    input_scale: float,
+    thnn: bool,
+) -> jax.Array:
+    if thnn:
+        return grad * input_scale * jnp.where(output > 0, scale, output + alpha * scale)
+    # The output would lose small slopes to rounding, and the side too if alpha is negative.
+    curve = jnp.exp(_negative_part(input) * input_scale) * (alpha * scale * input_scale)
+    return grad * jnp.where(input > 0, scale, curve)
+
+
+@define("softplus")
+def softplus(input: jax.Array, *, beta: float = 1.0, threshold: float = 20.0) -> None:
+    """``log(1 + exp(beta * input)) / beta``, or ``input`` once ``beta * input > threshold``.
+
+    Needs ``input``.
+    """
+    check_floating("softplus", input=input)
+
+
+@register(softplus, upcast=True)
+def _softplus_forward(input: jax.Array, *, beta: float, threshold: float) -> jax.Array:
+    scaled = input * beta
+    return jnp.where(scaled > threshold, input, jnp.logaddexp(scaled, 0) / beta)
+
+
+@register(softplus, backward=True, upcast=True)
+def _softplus_backward(
+    grad: jax.Array, input: jax.Array, *, beta: float, threshold: float
+) -> jax.Array:
+    scaled = input * beta
+    return jnp.where(scaled > threshold, grad, grad * jax.lax.logistic(scaled))
+
+
+@define("softshrink")
+def softshrink(input: jax.Array, *, lambd: float = 0.5) -> None:
+    """``input`` moved towards zero by ``lambd``, and no further than zero. Needs ``input``."""
+    check_floating("softshrink", input=input)
+    if not lambd >= 0:
+        raise ValueError(f"softshrink: lambd must be at least 0, got {lambd}")
+
+
+@register(softshrink, upcast=True)
+def _softshrink_forward(input: jax.Array, *, lambd: float) -> jax.Array:
+    return jnp.where(jnp.abs(input) <= lambd, 0, input - jnp.sign(input) * lambd)
+
+
+@register(softshrink, backward=True, upcast=True)
+def _softshrink_backward(grad: jax.Array, input: jax.Array, *, lambd: float) -> jax.Array:
+    return jnp.where(jnp.abs(input) <= lambd, 0, grad)
+
+
+@define("sigmoid", needs=("output",))
+def sigmoid(input: jax.Array) -> None:
+    """``1 / (1 + exp(-input))``. Needs ``output``."""
+    check_floating("sigmoid", input=input)
+
+
+@register(sigmoid, upcast=True)
+def _sigmoid_forward(input: jax.Array) -> jax.Array:
+    return jax.lax.logistic(input)
+
+
+@register(sigmoid, backward=True, upcast=True)
+def _sigmoid_backward(grad: jax.Array, output: jax.Array) -> jax.Array:
+    return grad * (1 - output) * output
+
+
+@define("log_sigmoid")
+def log_sigmoid(input: jax.Array) -> None:
+    """``log(sigmoid(input))``, without overflow. Needs ``input``."""
+    check_floating("log_sigmoid", input=input)
+
+
+@register(log_sigmoid, upcast=True)
+def _log_sigmoid_forward(input: jax.Array) -> jax.Array:
+    return -jnp.logaddexp(-input, 0)
+
+
+@register(log_sigmoid, backward=True, upcast=True)
+def _log_sigmoid_backward(grad: jax.Array, input: jax.Array) -> jax.Array:
+    return grad * jax.lax.logistic(-input)
+
+
+@define("tanh", needs=("output",))
+def tanh(input: jax.Array) -> None:
+    """The hyperbolic tangent. Needs ``output``."""
+    check_floating("tanh", input=input)
+
+
+@register(tanh, upcast=True)
+def _tanh_forward(input: jax.Array) -> jax.Array:
+    return jnp.tanh(input)
+
+
+@register(tanh, backward=True, upcast=True)
+def _tanh_backward(grad: jax.Array, output: jax.Array) -> jax.Array:
+    return grad * (1 - output * output)
+
+
+@define("glu")
+def glu(input: jax.Array, *, dim: int = -1) -> None:
+    """The first half along ``dim``, times the sigmoid of the second half. Needs ``input``."""
+    check_floating("glu", input=input)
+    if not -input.ndim <= dim < input.ndim or input.shape[dim] % 2:
+        raise ValueError(
+            f"glu: dim={dim} must name an axis of even size, to split in two, but the input has "
+            f"shape {input.shape}"
+        )
+
+
+@register(glu, upcast=True)
+def _glu_forward(input: jax.Array, *, dim: int) -> jax.Array:
+    values, logits = jnp.split(input, 2, dim)
+    return values * jax.lax.logistic(logits)
+
+
+@register(glu, backward=True, upcast=True)
+def _glu_backward(grad: jax.Array, input: jax.Array, *, dim: int) -> jax.Array:
+    values, logits = jnp.split(input, 2, dim)
+    gate = jax.lax.logistic(logits)
+    return jnp.concatenate([grad * gate, grad * values * gate * (1 - gate)], dim)

@@ -1,1 +1,158 @@
-__all__: list[str] = []
+"""Normalisation layers."""
+
+import jax
+
+from .. import functional as F
+from .._arrays import ArrayLike, Device, DType, as_array
+from .._module import Module
+from ..functional._normalization import Shape, as_shape, check_groups
+from .batch_norm import (
+    AffineNorm,
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    SyncBatchNorm,
+)
+
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "CrossMapLRN2d",
+    "GroupNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LayerNorm",
+    "LocalResponseNorm",
+    "RMSNorm",
+    "SyncBatchNorm",
+]
+
+
+class GroupNorm(AffineNorm):
+    """Standardise each of ``num_groups`` groups of channels in each sample of ``(N, C, ...)``."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        check_groups("GroupNorm", num_groups, num_channels)
+        self.num_groups = num_groups
+        self.num_channels = num_channels
+        self.eps = eps
+        self.affine = affine
+        self._add_affine(num_channels, device, dtype, weight=affine, bias=affine and bias)
+        self.reset_parameters()
+
+    def forward(self, input: ArrayLike) -> jax.Array:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_groups}, {self.num_channels}, eps={self.eps}, affine={self.affine}, "
+            f"bias={self.bias is not None}"
+        )
+
+
+class LayerNorm(AffineNorm):
+    """Standardise over the last axes, whose sizes are ``normalized_shape``; then scale and shift.
+
+    >>> LayerNorm(8)(jax.numpy.ones((2, 5, 8))).shape
+    (2, 5, 8)
+    """
+
+    def __init__(
+        self,
+        normalized_shape: Shape,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = as_shape(normalized_shape)
+        self.eps = eps
+        self.elementwise_affine = affine = elementwise_affine
+        self._add_affine(self.normalized_shape, device, dtype, weight=affine, bias=affine and bias)
+        self.reset_parameters()
+
+    def forward(self, input: ArrayLike) -> jax.Array:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.normalized_shape}, eps={self.eps}, "
+            f"elementwise_affine={self.elementwise_affine}, bias={self.bias is not None}"
+        )
+
+
+class RMSNorm(AffineNorm):
+    """Divide by the root mean square over the last axes, of sizes ``normalized_shape``; scale."""
+
+    def __init__(
+        self,
+        normalized_shape: Shape,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = as_shape(normalized_shape)
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        self._add_affine(self.normalized_shape, device, dtype, weight=elementwise_affine)
+        self.reset_parameters()
+
+    def forward(self, x: ArrayLike) -> jax.Array:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+        )
+
+
+class _ResponseNorm(Module):
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size = size
+        self.alpha = alpha
+        self.beta = beta
+        self.k = k
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, alpha={self.alpha}, beta={self.beta}, k={self.k}"
+
+
+class LocalResponseNorm(_ResponseNorm):
+    """``input / (k + alpha * m) ** beta``, with ``m`` the mean square of ``size`` channels."""
+
+    def forward(self, input: ArrayLike) -> jax.Array:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
+class CrossMapLRN2d(_ResponseNorm):
+    """The older ``LocalResponseNorm``, for ``(N, C, H, W)`` arrays only."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> None:
+        super().__init__(size, alpha, beta, k)
+
+    def forward(self, input: ArrayLike) -> jax.Array:
+        x = as_array(input)
+        if x.ndim != 4:
+            raise ValueError(f"CrossMapLRN2d: expected input of shape (N, C, H, W), got {x.shape}")
+        return F.local_response_norm(x, self.size, self.alpha, self.beta, self.k)

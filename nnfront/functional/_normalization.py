@@ -1,1 +1,300 @@
-__all__: list[str] = []
+"""Normalisation over a batch, an instance, a group of channels or the last axes."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .._arrays import ArrayLike, as_array, as_optional_array, detach
+from .._cell_base import CellBase
+from .._ops import ops
+from ._widening import widen, widened
+
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "local_response_norm",
+    "rms_norm",
+]
+
+Shape = int | Iterable[int]
+
+
+def as_shape(normalized_shape: Shape) -> tuple[int, ...]:
+    sizes = normalized_shape if isinstance(normalized_shape, Iterable) else [normalized_shape]
+    return tuple(map(operator.index, sizes))
+
+
+def _moments(input: jax.Array, axes: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    """The mean and the biased variance, in two passes so that a large mean does not cancel."""
+    count = max(math.prod(input.shape[axis] for axis in axes), 1)
+    mean = input.sum(axes, keepdims=True) / count
+    return mean, jnp.square(input - mean).sum(axes, keepdims=True) / count
+
+
+def _standardize(input: jax.Array, axes: tuple[int, ...], eps: jax.Array) -> jax.Array:
+    mean, var = _moments(input, axes)
+    return (input - mean) * jax.lax.rsqrt(var + eps)
+
+
+def _affine(
+    input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, first_axis: int
+) -> jax.Array:
+    """Apply ``weight`` and ``bias``, whose axes are those of ``input`` from ``first_axis`` on."""
+
+    def lined_up(operand: jax.Array) -> jax.Array:
+        trailing = input.ndim - first_axis - operand.ndim
+        return widen(operand).reshape((1,) * first_axis + operand.shape + (1,) * trailing)
+
+    output = input if weight is None else input * lined_up(weight)
+    return output if bias is None else output + lined_up(bias)
+
+
+def _check_channels(where: str, input: jax.Array, **operands: Any) -> None:
+    if input.ndim < 2:
+        raise ValueError(f"{where}: expected input of shape (N, C, ...), got {input.shape}")
+    ops.check_norm_operands(where, input, input.shape[1:2], **operands)
+
+
+def _cells_to_update(where: str, input: jax.Array, mean: Any, var: Any) -> list[CellBase]:
+    """The running mean and variance, checked before either is written. Empty if there are none."""
+    if mean is None and var is None:
+        return []
+    for name, cell in (("running_mean", mean), ("running_var", var)):
+        if not isinstance(cell, CellBase):
+            raise TypeError(
+                f"{where}: training updates {name}, so it must be an nn.Buffer, got "
+                f"{type(cell).__name__}. Pass two Buffers, or None for both statistics."
+            )
+    _check_channels(where, input, running_mean=mean, running_var=var)
+    return [mean, var] if input.size else []
+
+
+@jax.jit(static_argnames="count")
+def _blend(
+    running: list[jax.Array], mean: jax.Array, var: jax.Array, momentum: jax.Array, count: int
+) -> list[jax.Array]:
+    """Move the running statistics towards those of ``count`` values, the variance unbiased."""
+    latest = (mean, var * (count / (count - 1)))
+    blended = [
+        ((1 - momentum) * widen(old) + momentum * new).astype(old.dtype)
+        for old, new in zip(running, latest, strict=True)
+    ]
+    return jax.lax.stop_gradient(blended)
+
+
+def _update(
+    cells: list[CellBase], mean: jax.Array, var: jax.Array, momentum: Any, count: int
+) -> None:
+    blended = _blend([cell.detach() for cell in cells], mean, var, momentum, count)
+    for cell, value in zip(cells, blended, strict=True):
+        cell.copy_(value)
+
+
+def _with_running_statistics(
+    where: str, input: jax.Array, statistics: tuple[Any, Any], affine: Iterable[Any], eps: float
+) -> jax.Array:
+    if any(statistic is None for statistic in statistics):
+        raise ValueError(
+            f"{where}: running_mean and running_var are needed unless the input's own statistics "
+            "are used. Pass both, or normalise as in training."
+        )
+    mean, var = (detach(as_array(statistic)) for statistic in statistics)
+    return ops.batch_norm_inference(input, mean, var, *affine, eps=eps)
+
+
+def batch_norm(
+    input: ArrayLike,
+    running_mean: ArrayLike | None,
+    running_var: ArrayLike | None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    training: bool = False,
+    momentum: float | jax.Array = 0.1,
+    eps: float = 1e-5,
+) -> jax.Array:
+    """Standardise each channel of an ``(N, C, ...)`` array, then scale and shift it.
+
+    Training uses the batch's statistics, and moves the running ones towards them by ``momentum``.
+    They must then be Buffers, or both None. Otherwise the running statistics are used.
+
+    >>> batch_norm(jnp.array([[0.0], [200.0]]), None, None, training=True).round(3)
+    Array([[-1.],
+           [ 1.]], dtype=float32)
+    """
+    x, affine = as_array(input), (as_optional_array(weight), as_optional_array(bias))
+    if not training:
+        return _with_running_statistics("batch_norm", x, (running_mean, running_var), affine, eps)
+    cells = _cells_to_update("batch_norm", x, running_mean, running_var)
+    output: jax.Array
+    output, mean, var = ops.batch_norm(x, *affine, eps=eps)
+    if cells:
+        _update(cells, mean, var, momentum, x.size // x.shape[1])
+    return output
+
+
+def instance_norm(
+    input: ArrayLike,
+    running_mean: ArrayLike | None = None,
+    running_var: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> jax.Array:
+    """Standardise each channel of each sample of an ``(N, C, ...)`` array.
+
+    Running statistics, if given, must be Buffers, and move towards the batch's average. Without
+    ``use_input_stats`` they are used in place of the input's own.
+    """
+    x, scale, shift = as_array(input), as_optional_array(weight), as_optional_array(bias)
+    _check_channels("instance_norm", x, weight=scale, bias=shift)
+    if not use_input_stats:
+        statistics = (running_mean, running_var)
+        return _with_running_statistics("instance_norm", x, statistics, (scale, shift), eps)
+    count = math.prod(x.shape[2:])
+    if count == 1:
+        raise ValueError(
+            f"instance_norm: each channel needs more than 1 spatial element, got input of shape "
+            f"{x.shape}. Use a larger input, or GroupNorm."
+        )
+    cells = _cells_to_update("instance_norm", x, running_mean, running_var)
+    output = _instance_norm(x, scale, shift, eps)
+    if cells:
+        mean, var = _average_instance_moments(detach(x))
+        _update(cells, mean, var, momentum, count)
+    return output
+
+
+@widened("instance_norm")
+def _instance_norm(
+    input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, eps: jax.Array
+) -> jax.Array:
+    return _affine(_standardize(input, tuple(range(2, input.ndim)), eps), weight, bias, 1)
+
+
+@jax.jit
+def _average_instance_moments(input: jax.Array) -> list[jax.Array]:
+    spatial = tuple(range(2, input.ndim))
+    return [moment.mean((0, *spatial)) for moment in _moments(widen(input), spatial)]
+
+
+def check_groups(where: str, num_groups: int, num_channels: int) -> None:
+    if num_groups < 1 or num_channels % num_groups:
+        raise ValueError(
+            f"{where}: {num_channels} channels cannot be split into num_groups={num_groups} "
+            "equal groups. Choose a divisor of the number of channels."
+        )
+
+
+def group_norm(
+    input: ArrayLike,
+    num_groups: int,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> jax.Array:
+    """Standardise each of ``num_groups`` groups of channels in each sample of ``(N, C, ...)``."""
+    x, scale, shift = as_array(input), as_optional_array(weight), as_optional_array(bias)
+    _check_channels("group_norm", x, weight=scale, bias=shift)
+    check_groups("group_norm", num_groups, x.shape[1])
+    if x.size == num_groups:
+        raise ValueError(
+            f"group_norm: input of shape {x.shape} has only 1 value for each of its {num_groups} "
+            "groups. Use fewer groups or a larger input."
+        )
+    return _group_norm(x, scale, shift, eps, num_groups=operator.index(num_groups))
+
+
+@widened("group_norm", "num_groups")
+def _group_norm(
+    input: jax.Array,
+    weight: jax.Array | None,
+    bias: jax.Array | None,
+    eps: jax.Array,
+    *,
+    num_groups: int,
+) -> jax.Array:
+    batch, channels, *spatial = input.shape
+    grouped = input.reshape(batch, num_groups, channels // num_groups, *spatial)
+    standardized = _standardize(grouped, tuple(range(2, grouped.ndim)), eps)
+    return _affine(standardized.reshape(input.shape), weight, bias, 1)
+
+
+def _last_axes(
+    where: str, input: jax.Array, normalized_shape: Shape, **operands: jax.Array | None
+) -> tuple[int, ...]:
+    shape = as_shape(normalized_shape)
+    if not shape or input.shape[-len(shape) :] != shape:
+        raise ValueError(
+            f"{where}: normalized_shape={shape} must be the sizes of one or more last axes of "
+            f"the input, which has shape {input.shape}"
+        )
+    ops.check_norm_operands(where, input, shape, **operands)
+    return tuple(range(input.ndim - len(shape), input.ndim))
+
+
+def layer_norm(
+    input: ArrayLike,
+    normalized_shape: Shape,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> jax.Array:
+    """Standardise over the last axes, whose sizes are ``normalized_shape``; then scale and shift.
+
+    >>> layer_norm(jnp.array([0.0, 200.0]), (2,)).round(3)
+    Array([-1.,  1.], dtype=float32)
+    """
+    x, scale, shift = as_array(input), as_optional_array(weight), as_optional_array(bias)
+    axes = _last_axes("layer_norm", x, normalized_shape, weight=scale, bias=shift)
+    return _layer_norm(x, scale, shift, eps, axes=axes)
+
+
+@widened("layer_norm", "axes")
+def _layer_norm(
+    input: jax.Array,
+    weight: jax.Array | None,
+    bias: jax.Array | None,
+    eps: jax.Array,
+    *,
+    axes: tuple[int, ...],
+) -> jax.Array:
+    return _affine(_standardize(input, axes, eps), weight, bias, axes[0])
+
+
+def rms_norm(
+    input: ArrayLike,
+    normalized_shape: Shape,
+    weight: ArrayLike | None = None,
+    eps: float | None = None,
+) -> jax.Array:
+    """Divide by the root mean square over the last axes, then scale.
+
+    ``eps`` defaults to the machine epsilon of float32, or of float64 for such input.
+    """
+    x, scale = as_array(input), as_optional_array(weight)
+    axes = _last_axes("rms_norm", x, normalized_shape, weight=scale)
+    return _rms_norm(x, scale, eps, axes=axes)
+
+
+@widened("rms_norm", "axes")
+def _rms_norm(
+    input: jax.Array, weight: jax.Array | None, eps: jax.Array | None, *, axes: tuple[int, ...]
+) -> jax.Array:
+    floor = jnp.finfo(input.dtype).eps if eps is None else eps
+    mean_square = jnp.square(input).mean(axes, keepdims=True)
+    return _affine(input * jax.lax.rsqrt(mean_square + floor), weight, None, axes[0])
+
+
+def local_response_norm(
+    input: ArrayLike, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> jax.Array:
+    """``input / (k + alpha * m) ** beta``, with ``m`` the mean square of ``size`` channels."""
+    return ops.cross_map_lrn(as_array(input), size=size, alpha=alpha, beta=beta, k=k)
