@@ -1,0 +1,196 @@
+"""Average pooling, over sliding or adaptive windows.
+
+Windows are summed one axis at a time. There is no matrix product or running sum, so nothing is
+rounded to TF32, and a NaN stays in its own windows.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from ._checks import as_sizes, check_floating
+from ._convolution import Sizes, format_size
+from ._pool_windows import (
+    Sliding,
+    adaptive_windows,
+    along,
+    image_size,
+    pad_axis,
+    sliding_windows,
+    tiles,
+)
+from ._registry import define, register
+
+# A window up to this long is added from strided slices, which XLA's CPU backend runs fastest.
+_MAX_SLICES = 4
+
+
+def _sum_windows(array: jax.Array, axis: int, windows: Sliding) -> jax.Array:
+    padded = pad_axis(array, axis, windows.margins)
+    if windows.count == 1:
+        return padded.sum(axis, keepdims=True)
+    if windows.length <= _MAX_SLICES:
+        first, *others = (windows.elements(padded, axis, place) for place in range(windows.length))
+        return sum(others, first)
+    lengths, strides = (along(axis, array.ndim, n) for n in (windows.length, windows.stride))
+    total: jax.Array = lax.reduce_window(padded, 0.0, lax.add, lengths, strides, "VALID")
+    return total
+
+
+def _spread_over_windows(array: jax.Array, axis: int, windows: Sliding) -> jax.Array:
+    """The transpose of `_sum_windows`: add each element to all the places of its window."""
+    before, after = windows.margins
+    if windows.length == windows.stride or windows.count == 1:
+        return pad_axis(jnp.repeat(array, windows.length, axis), axis, (-before, -after))
+    overhang = windows.length - 1
+    spaced = pad_axis(array, axis, (overhang - before, overhang - after), gaps=windows.stride - 1)
+    return _sum_windows(spaced, axis, Sliding(spaced.shape[axis], windows.size, windows.length, 1))
+
+
+def _sum_adaptive_windows(array: jax.Array, axis: int, count: int) -> jax.Array:
+    size = array.shape[axis]
+    if size % count == 0:
+        return _sum_windows(array, axis, tiles(size, count))
+    if count % size == 0:
+        return jnp.repeat(array, count // size, axis)
+    starts, lengths = adaptive_windows(size, count)
+    steps = jnp.arange(lengths.max(), dtype=np.int32)[:, None]
+    # The shorter windows are filled up from past the end, which reads as zero.
+    places = jnp.where(steps < lengths[None], steps + starts[None], size)
+    return jnp.take(array, places, axis, mode="fill", fill_value=0).sum(axis - 1)
+
+
+def _divide(array: jax.Array, lengths: list[NDArray[Any]]) -> jax.Array:
+    """Divide by the size of each window, given the windows' lengths along each spatial axis."""
+    divisor = jnp.ones((1,) * array.ndim, array.dtype)
+    for axis, length in enumerate(lengths, -len(lengths)):
+        varying = length[:1] if length.min() == length.max() else length
+        divisor *= varying.astype(array.dtype).reshape(along(axis, array.ndim, -1))
+    return array / divisor
+
+
+def _average(
+    total: jax.Array, axes: list[Sliding], count_include_pad: bool, divisor_override: int | None
+) -> jax.Array:
+    if divisor_override is not None:
+        return total / divisor_override
+    lengths = []
+    for windows in axes:
+        counted = windows.padding if count_include_pad else 0
+        stops = np.minimum(windows.starts + windows.length, windows.size + counted)
+        lengths.append(stops - np.maximum(windows.starts, -counted))
+    return _divide(total, lengths)
+
+
+@define("avg_pool", needs=("input_shape",))
+def avg_pool(
+    input: jax.Array,
+    *,
+    spatial_dims: int,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> None:
+    """The mean of each window of ``([N,] C, *image)``, where the image has ``spatial_dims`` axes.
+
+    The other settings are those of ``functional.avg_pool2d``. The backward needs ``input_shape``.
+    """
+    where = f"avg_pool{spatial_dims}d"
+    check_floating(where, input=input)
+    image = image_size(where, input, spatial_dims)
+    axes = sliding_windows(
+        where,
+        input.shape,
+        spatial_dims=spatial_dims,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+    )
+    if spatial_dims == 3 and any(windows.length > windows.size for windows in axes):
+        raise ValueError(
+            f"{where}: kernel_size={kernel_size} must fit the {format_size(image)} volume before "
+            "it is padded. Use a larger input or a smaller kernel_size."
+        )
+    if divisor_override is not None and (type(divisor_override) is not int or not divisor_override):
+        raise ValueError(
+            f"{where}: divisor_override must be an int other than 0, got {divisor_override!r}"
+        )
+
+
+@register(avg_pool, upcast=True)
+def _avg_pool_forward(
+    input: jax.Array, *, count_include_pad: bool, divisor_override: int | None, **settings: Any
+) -> jax.Array:
+    axes = sliding_windows("avg_pool", input.shape, **settings)
+    for axis, windows in enumerate(axes, -len(axes)):
+        input = _sum_windows(input, axis, windows)
+    return _average(input, axes, count_include_pad, divisor_override)
+
+
+@register(avg_pool, backward=True, upcast=True)
+def _avg_pool_backward(
+    grad: jax.Array,
+    *,
+    input_shape: tuple[int, ...],
+    count_include_pad: bool,
+    divisor_override: int | None,
+    wanted: tuple[str, ...],
+    **settings: Any,
+) -> jax.Array:
+    axes = sliding_windows("avg_pool", input_shape, **settings)
+    grad = _average(grad, axes, count_include_pad, divisor_override)
+    for axis in range(-1, -len(axes) - 1, -1):
+        grad = _spread_over_windows(grad, axis, axes[axis])
+    return grad
+
+
+def _adaptive_lengths(image: tuple[int, ...], counts: tuple[int, ...]) -> list[NDArray[np.int32]]:
+    return [adaptive_windows(size, count)[1] for size, count in zip(image, counts, strict=True)]
+
+
+@define("adaptive_avg_pool", needs=("input_shape",))
+def adaptive_avg_pool(input: jax.Array, *, spatial_dims: int, output_size: Sizes) -> None:
+    """Average the last ``spatial_dims`` axes of ``([N,] C, *image)`` to ``output_size``.
+
+    The backward needs ``input_shape``.
+    """
+    where = f"adaptive_avg_pool{spatial_dims}d"
+    check_floating(where, input=input)
+    image_size(where, input, spatial_dims)
+    as_sizes(where, "output_size", output_size, spatial_dims, minimum=0)
+
+
+@register(adaptive_avg_pool, upcast=True)
+def _adaptive_avg_pool_forward(
+    input: jax.Array, *, spatial_dims: int, output_size: Sizes
+) -> jax.Array:
+    image = input.shape[-spatial_dims:]
+    counts = as_sizes("adaptive_avg_pool", "output_size", output_size, spatial_dims)
+    if 0 in counts:
+        return jnp.zeros_like(input, shape=input.shape[:-spatial_dims] + counts)
+    if max(counts) == 1:
+        return input.mean(range(-spatial_dims, 0), keepdims=True)
+    for axis, count in enumerate(counts, -spatial_dims):
+        input = _sum_adaptive_windows(input, axis, count)
+    return _divide(input, _adaptive_lengths(image, counts))
+
+
+@register(adaptive_avg_pool, backward=True, upcast=True)
+def _adaptive_avg_pool_backward(
+    grad: jax.Array, *, spatial_dims: int, input_shape: tuple[int, ...]
+) -> jax.Array:
+    if grad.size == 0:
+        return jnp.zeros_like(grad, shape=input_shape)
+    grad = _divide(grad, _adaptive_lengths(input_shape[-spatial_dims:], grad.shape[-spatial_dims:]))
+    # Overlap is mutual: the outputs that cover an input are its window in the opposite pooling.
+    for axis in range(-1, -spatial_dims - 1, -1):
+        grad = _sum_adaptive_windows(grad, axis, input_shape[axis])
+    return grad

@@ -1,0 +1,278 @@
+"""Max pooling over sliding, adaptive and fractional windows, and its partial inverse.
+
+Indices are int32 offsets into one flattened plane: one channel of one sample.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ._checks import accumulation_dtype, as_sizes, check_floating, check_same_dtype, nan_where
+from ._convolution import Sizes, format_size
+from ._max_search import (
+    Maxima,
+    adaptive_maxima,
+    flatten_planes,
+    placed_maxima,
+    sliding_maxima,
+    take_from_planes,
+)
+from ._pool_windows import image_size, sliding_windows
+from ._registry import define, register
+
+
+def _check_indexable(where: str, image: tuple[int, ...]) -> None:
+    if math.prod(image) > np.iinfo(np.int32).max:
+        raise ValueError(
+            f"{where}: a {format_size(image)} plane has more elements than int32 indices can "
+            "number. Work on it in parts."
+        )
+
+
+def _check_indices(where: str, indices: jax.Array, shape: tuple[int, ...]) -> None:
+    if not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise TypeError(f"{where}: indices must be integers, got {indices.dtype}")
+    if indices.shape != shape:
+        raise ValueError(
+            f"{where}: indices must have the pooled shape {shape}, got {indices.shape}. "
+            "Pass those that the pooling returned with return_indices=True."
+        )
+
+
+def _scatter_to_planes(
+    start: jax.Array, indices: jax.Array, values: jax.Array, spatial_dims: int, method: str
+) -> jax.Array:
+    """Update a copy of the flat plane ``start`` for each plane, with a method of ``.at``."""
+
+    def scatter(places: jax.Array, updates: jax.Array) -> Any:
+        return getattr(start.at[places], method)(updates, mode="drop", wrap_negative_indices=False)
+
+    flat = (flatten_planes(part, spatial_dims) for part in (indices, values))
+    planes: jax.Array = jnp.vectorize(scatter, signature="(m),(m)->(n)")(*flat)
+    return planes
+
+
+def _route_to_maxima(
+    grad: jax.Array, indices: jax.Array, *, spatial_dims: int, input_shape: tuple[int, ...]
+) -> jax.Array:
+    """The backward of every max pooling."""
+    _check_indices(f"the backward of max_pool{spatial_dims}d", indices, grad.shape)
+    zeros = jnp.zeros(math.prod(input_shape[-spatial_dims:]), grad.dtype)
+    return _scatter_to_planes(zeros, indices, grad, spatial_dims, "add").reshape(input_shape)
+
+
+@define("max_pool", byproducts=("indices",), needs=("indices", "input_shape"))
+def max_pool(
+    input: jax.Array,
+    *,
+    spatial_dims: int,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> None:
+    """The maximum of each window in the last ``spatial_dims`` axes, and its index.
+
+    The other settings are those of ``functional.max_pool2d``. The backward needs ``indices`` and
+    ``input_shape``.
+    """
+    where = f"max_pool{spatial_dims}d"
+    if not jnp.issubdtype(input.dtype, jnp.integer):
+        check_floating(where, input=input)
+    _check_indexable(where, image_size(where, input, spatial_dims))
+    sliding_windows(
+        where,
+        input.shape,
+        spatial_dims=spatial_dims,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+    )
+
+
+@register(max_pool)
+def _max_pool_forward(input: jax.Array, **settings: Any) -> Maxima:
+    return sliding_maxima(input, sliding_windows("max_pool", input.shape, **settings))
+
+
+@define("adaptive_max_pool", byproducts=("indices",), needs=("indices", "input_shape"))
+def adaptive_max_pool(input: jax.Array, *, spatial_dims: int, output_size: Sizes) -> None:
+    """The maxima that bring the last ``spatial_dims`` axes to ``output_size``, and their indices.
+
+    The backward needs ``indices`` and ``input_shape``.
+    """
+    where = f"adaptive_max_pool{spatial_dims}d"
+    check_floating(where, input=input)
+    _check_indexable(where, image_size(where, input, spatial_dims))
+    as_sizes(where, "output_size", output_size, spatial_dims, minimum=0)
+
+
+@register(adaptive_max_pool)
+def _adaptive_max_pool_forward(
+    input: jax.Array, *, spatial_dims: int, output_size: Sizes
+) -> Maxima:
+    counts = as_sizes("adaptive_max_pool", "output_size", output_size, spatial_dims)
+    return adaptive_maxima(input, counts)
+
+
+def _outside_unit_interval(samples: Any) -> Any:
+    return ~((samples >= 0) & (samples <= 1))
+
+
+def _check_samples(random_samples: jax.Array, *, spatial_dims: int) -> None:
+    samples = np.asarray(random_samples).astype(np.float64)
+    bad = samples[_outside_unit_interval(samples)]
+    if bad.size:
+        raise ValueError(
+            f"fractional_max_pool{spatial_dims}d: the random samples must lie between 0 and 1, "
+            f"got {bad[0]:g}"
+        )
+
+
+@define(
+    "fractional_max_pool",
+    byproducts=("indices",),
+    needs=("indices", "input_shape"),
+    check_values=_check_samples,
+)
+def fractional_max_pool(
+    input: jax.Array,
+    random_samples: jax.Array,
+    *,
+    spatial_dims: int,
+    kernel_size: Sizes,
+    output_size: Sizes,
+    skip_nan: bool = False,
+) -> None:
+    """The maxima of ``output_size`` unevenly spaced windows of ``kernel_size``, and their indices.
+
+    ``random_samples`` of shape ``(N, C, spatial_dims)`` places each plane's windows. Its last axis
+    runs (W, H) in two dimensions and (D, H, W) in three. With ``skip_nan`` a NaN is passed over,
+    as in THNN. The backward needs ``indices`` and ``input_shape``.
+    """
+    where = f"fractional_max_pool{spatial_dims}d"
+    check_floating(where, input=input)
+    check_same_dtype(where, input=input, random_samples=random_samples)
+    image = image_size(where, input, spatial_dims)
+    _check_indexable(where, image)
+    lengths = as_sizes(where, "kernel_size", kernel_size, spatial_dims, minimum=1)
+    counts = as_sizes(where, "output_size", output_size, spatial_dims, minimum=0)
+    spare = 0 if spatial_dims == 3 else 1  # torch asks for one more element in three dimensions.
+    needed = tuple(count + length - spare for count, length in zip(counts, lengths, strict=True))
+    if any(size < need for size, need in zip(image, needed, strict=True)):
+        raise ValueError(
+            f"{where}: a {format_size(counts)} output with kernel_size={kernel_size} needs an "
+            f"image of at least {format_size(needed)}, got input of shape {input.shape}. "
+            "Use a smaller output or kernel_size."
+        )
+    batch, channels = (1, *input.shape[:-spatial_dims])[-2:]
+    if random_samples.shape[1:] != (channels, spatial_dims) or len(random_samples) < batch:
+        raise ValueError(
+            f"{where}: input of shape {input.shape} needs random samples of shape "
+            f"{(batch, channels, spatial_dims)}, got {random_samples.shape}"
+        )
+
+
+def _fractional_starts(samples: jax.Array, slack: int, count: int) -> jax.Array:
+    """Spread ``count`` starts from 0 to ``slack``, with each plane's sample as the phase."""
+    spacing = np.array(slack, samples.dtype) / np.array(max(count - 1, 1), samples.dtype)
+    numbers = jax.lax.broadcasted_iota(np.int32, (*samples.shape, count), samples.ndim)
+    phases = samples[..., None]
+    shifted = (numbers.astype(samples.dtype) + phases) * spacing
+    starts = shifted.astype(np.int32) - (phases * spacing).astype(np.int32)
+    return jnp.where(numbers == count - 1, slack, starts)
+
+
+@register(fractional_max_pool)
+def _fractional_max_pool_forward(
+    input: jax.Array,
+    random_samples: jax.Array,
+    *,
+    spatial_dims: int,
+    kernel_size: Sizes,
+    output_size: Sizes,
+    skip_nan: bool,
+) -> Maxima:
+    lengths = as_sizes("fractional_max_pool", "kernel_size", kernel_size, spatial_dims)
+    counts = as_sizes("fractional_max_pool", "output_size", output_size, spatial_dims)
+    batched = input.ndim == spatial_dims + 2
+    samples = random_samples[: len(input)] if batched else random_samples[0]
+    samples = samples.astype(accumulation_dtype(samples.dtype))
+    if spatial_dims == 2:
+        samples = samples[..., ::-1]
+    starts = [
+        _fractional_starts(samples[..., axis], input.shape[axis] - lengths[axis], counts[axis])
+        for axis in range(-spatial_dims, 0)
+    ]
+    output, indices = placed_maxima(input, starts, lengths, skip_nan)
+    bad = _outside_unit_interval(samples).any(-1)
+    return nan_where(jnp.expand_dims(bad, range(-spatial_dims, 0)), output), indices
+
+
+for _op in (max_pool, adaptive_max_pool, fractional_max_pool):
+    register(_op, _route_to_maxima, backward=True, upcast=True)
+
+
+def _unpooled_size(spatial_dims: int, output_size: Sizes) -> tuple[int, ...]:
+    where = f"max_unpool{spatial_dims}d"
+    return as_sizes(where, "output_size", output_size, spatial_dims, minimum=1)
+
+
+def _check_places(indices: jax.Array, *, spatial_dims: int, output_size: Sizes) -> None:
+    image = _unpooled_size(spatial_dims, output_size)
+    places = np.asarray(indices)
+    bad = places[(places < 0) | (places >= math.prod(image))]
+    if bad.size:
+        raise IndexError(
+            f"max_unpool{spatial_dims}d: the index {bad[0]} is outside the {format_size(image)} "
+            "output. Pass the size of the pooling's input as output_size."
+        )
+
+
+@define("max_unpool", needs=("indices",), check_values=_check_places)
+def max_unpool(
+    input: jax.Array, indices: jax.Array, *, spatial_dims: int, output_size: Sizes
+) -> None:
+    """Put each value at its index in zeros, whose ``spatial_dims`` last axes are ``output_size``.
+
+    Of values with the same index the last stays, and all get the gradient. The backward needs
+    ``indices``.
+    """
+    where = f"max_unpool{spatial_dims}d"
+    check_floating(where, input=input)
+    image_size(where, input, spatial_dims)
+    _check_indices(where, indices, input.shape)
+    _check_indexable(where, _unpooled_size(spatial_dims, output_size))
+
+
+@register(max_unpool)
+def _max_unpool_forward(
+    input: jax.Array, indices: jax.Array, *, spatial_dims: int, output_size: Sizes
+) -> jax.Array:
+    image = _unpooled_size(spatial_dims, output_size)
+    pooled = input.shape[-spatial_dims:]
+    # XLA leaves open which of several writes to one place stays, so find the last writer first.
+    writers = jnp.arange(math.prod(pooled), dtype=np.int32).reshape(pooled)
+    writers = jnp.broadcast_to(writers, input.shape)
+    nobody = jnp.full(math.prod(image), -1, np.int32)
+    last = _scatter_to_planes(nobody, indices, writers, spatial_dims, "max")
+    output = take_from_planes(input, last.reshape(*last.shape[:-1], *image), spatial_dims, 0)
+    wide = indices.astype(jnp.promote_types(indices.dtype, np.int32))
+    bad = (wide < 0) | (wide >= math.prod(image))
+    return nan_where(bad.any(range(-spatial_dims, 0), keepdims=True), output)
+
+
+@register(max_unpool, backward=True)
+def _max_unpool_backward(
+    grad: jax.Array, indices: jax.Array, *, spatial_dims: int, output_size: Sizes
+) -> jax.Array:
+    expected = indices.shape[:-spatial_dims] + _unpooled_size(spatial_dims, output_size)
+    if grad.shape != expected:
+        raise ValueError(f"max_unpool: grad_output must have shape {expected}, got {grad.shape}")
+    return take_from_planes(grad, indices, spatial_dims, math.nan)
