@@ -1,1 +1,213 @@
-__all__: list[str] = []
+"""Resizing of ``(N, C, *spatial)`` arrays, one axis after another.
+
+Every op takes ``output_size``, an int for each spatial axis, and ``scales``. A scale that is not
+``None`` places the samples along its axis, in the stead of ``output_size / input_size``.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ._checks import accumulation_dtype, as_sizes, check_floating
+from ._embedding import embedding, embedding_bag
+from ._grid_sample import grid_sample
+from ._registry import define, register
+from ._taps import FILTERS, Axis, Taps, take
+
+__all__ = [
+    "embedding",
+    "embedding_bag",
+    "grid_sample",
+    "resize_antialiased",
+    "upsample_cubic",
+    "upsample_linear",
+    "upsample_nearest",
+]
+
+Sizes = tuple[int, ...]
+Scales = tuple[float | None, ...] | None
+# Gives None for an axis that stays as it is.
+TapsOf = Callable[[Axis], Taps | None]
+
+
+def _check_resize(where: str, input: jax.Array, output_size: Sizes, scales: Scales) -> None:
+    count = input.ndim - 2
+    if count < 1 or np.shape(output_size) != (count,):
+        raise ValueError(
+            f"{where}: expected input of shape (N, C, *spatial) and an output size for each "
+            f"spatial axis, got shape {input.shape} and output_size={output_size}"
+        )
+    as_sizes(where, "output_size", output_size, count, minimum=1)
+    if 0 in input.shape[1:]:
+        raise ValueError(f"{where}: only the batch may be empty, got input of shape {input.shape}")
+    if scales is not None and (
+        np.shape(scales) != (count,) or not all(scale is None or scale > 0 for scale in scales)
+    ):
+        raise ValueError(f"{where}: scales must be {count} positive numbers or None, got {scales}")
+
+
+def _axes(
+    shape: Sizes, output_size: Sizes, scales: Scales, align: bool, dtype: jax.typing.DTypeLike
+) -> dict[int, Axis]:
+    sizes = zip(shape[2:], output_size, scales or (None,) * len(output_size), strict=True)
+    return {i: Axis(*size, align, accumulation_dtype(dtype)) for i, size in enumerate(sizes, 2)}
+
+
+def _order(axes: dict[int, Axis]) -> list[int]:
+    """A gather along the last axis moves single elements, so it gets the smaller array."""
+    last = axes[max(axes)]
+    return sorted(axes, reverse=last.output_size > last.input_size)
+
+
+def _blend(input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
+    for i in _order(axes):
+        if taps := taps_of(axes[i]):
+            input = taps.apply(input, i)
+    return input
+
+
+def _unblend(grad: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
+    for i in reversed(_order(axes)):
+        if taps := taps_of(axes[i]):
+            grad = taps.transposed(axes[i].input_size).apply(grad, i)
+    return grad
+
+
+@define("upsample_nearest", needs=("input_shape",))
+def upsample_nearest(
+    input: jax.Array,
+    *,
+    output_size: Sizes,
+    scales: Scales = None,
+    exact: bool = False,
+    position_dtype: str = "float32",
+) -> None:
+    """Copy into output ``i`` the input ``floor(i * in / out)``, or with ``exact`` the nearest.
+
+    The product is worked out in ``position_dtype``, which THNN fixed at float32. The input may
+    have any dtype. The backward needs ``input_shape``.
+    """
+    _check_resize("upsample_nearest", input, output_size, scales)
+    if position_dtype not in ("float32", "float64"):
+        raise ValueError(
+            f"upsample_nearest: position_dtype is 'float32' or 'float64', got {position_dtype!r}"
+        )
+
+
+@register(upsample_nearest)
+def _nearest_forward(
+    input: jax.Array, *, output_size: Sizes, scales: Scales, exact: bool, position_dtype: str
+) -> jax.Array:
+    for i, axis in _axes(input.shape, output_size, scales, False, position_dtype).items():
+        sources, copies = axis.nearest(exact), axis.output_size // axis.input_size
+        if np.array_equal(sources, np.arange(axis.input_size).repeat(copies)):
+            input = jnp.repeat(input, copies, i)
+        else:
+            input = take(input, sources, i)
+    return input
+
+
+@register(upsample_nearest, backward=True, upcast=True)
+def _nearest_backward(
+    grad: jax.Array,
+    *,
+    input_shape: Sizes,
+    output_size: Sizes,
+    scales: Scales,
+    exact: bool,
+    position_dtype: str,
+) -> jax.Array:
+    def taps_of(axis: Axis) -> Taps:
+        return Taps.dense(axis.nearest(exact)[None], np.ones((1, axis.output_size)))
+
+    return _unblend(grad, _axes(input_shape, output_size, scales, False, position_dtype), taps_of)
+
+
+@define("upsample_linear", needs=("input_shape",))
+def upsample_linear(
+    input: jax.Array, *, output_size: Sizes, scales: Scales = None, align_corners: bool = False
+) -> None:
+    """Blend the two nearest inputs along each spatial axis. The backward needs ``input_shape``.
+
+    ``align_corners`` puts the first and last outputs on the first and last inputs. Without it, an
+    axis resized to 1 is sampled at its centre; a scale of 1 gives its first element, as THNN did.
+    """
+    _check_resize("upsample_linear", input, output_size, scales)
+    check_floating("upsample_linear", input=input)
+
+
+@define("upsample_cubic", needs=("input_shape",))
+def upsample_cubic(
+    input: jax.Array, *, output_size: Sizes, scales: Scales = None, align_corners: bool = False
+) -> None:
+    """As ``upsample_linear``, with a cubic through the four nearest inputs along each axis."""
+    _check_resize("upsample_cubic", input, output_size, scales)
+    check_floating("upsample_cubic", input=input)
+
+
+def _register_interpolation(name: str, taps_of: TapsOf) -> None:
+    @register(name, upcast=True)
+    def forward(
+        input: jax.Array, *, output_size: Sizes, scales: Scales, align_corners: bool
+    ) -> jax.Array:
+        axes = _axes(input.shape, output_size, scales, align_corners, input.dtype)
+        return _blend(input, axes, taps_of)
+
+    @register(name, backward=True, upcast=True)
+    def backward(
+        grad: jax.Array,
+        *,
+        input_shape: Sizes,
+        output_size: Sizes,
+        scales: Scales,
+        align_corners: bool,
+    ) -> jax.Array:
+        axes = _axes(input_shape, output_size, scales, align_corners, grad.dtype)
+        return _unblend(grad, axes, taps_of)
+
+
+_register_interpolation("upsample_linear", Axis.linear)
+_register_interpolation("upsample_cubic", Axis.cubic)
+
+
+@define("resize_antialiased", needs=("input_shape",))
+def resize_antialiased(
+    input: jax.Array,
+    *,
+    output_size: Sizes,
+    filter: str,
+    scales: Scales = None,
+    align_corners: bool = False,
+) -> None:
+    """Resize as Pillow does, with a ``"linear"``, ``"cubic"`` or ``"lanczos"`` filter.
+
+    The backward needs ``input_shape``.
+    """
+    _check_resize("resize_antialiased", input, output_size, scales)
+    check_floating("resize_antialiased", input=input)
+    if filter not in FILTERS:
+        raise ValueError(f"resize_antialiased: filter is one of {tuple(FILTERS)}, got {filter!r}")
+
+
+@register(resize_antialiased, upcast=True)
+def _antialiased_forward(
+    input: jax.Array, *, output_size: Sizes, filter: str, scales: Scales, align_corners: bool
+) -> jax.Array:
+    axes = _axes(input.shape, output_size, scales, align_corners, input.dtype)
+    return _blend(input, axes, lambda axis: axis.antialiased(filter))
+
+
+@register(resize_antialiased, backward=True, upcast=True)
+def _antialiased_backward(
+    grad: jax.Array,
+    *,
+    input_shape: Sizes,
+    output_size: Sizes,
+    filter: str,
+    scales: Scales,
+    align_corners: bool,
+) -> jax.Array:
+    axes = _axes(input_shape, output_size, scales, align_corners, grad.dtype)
+    return _unblend(grad, axes, lambda axis: axis.antialiased(filter))

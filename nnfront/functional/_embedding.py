@@ -1,1 +1,172 @@
-__all__: list[str] = []
+"""Turning indices into vectors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._arrays import ArrayLike, as_array, as_optional_array
+from .._cell_base import CellBase
+from .._ops import ops
+
+__all__ = ["embedding", "embedding_bag", "one_hot"]
+
+
+def refuse_sparse(where: str, sparse: bool) -> None:
+    if sparse:
+        raise NotImplementedError(
+            f"{where}: JAX has no sparse gradients. Leave sparse=False: the gradient has the same "
+            "values, in a dense array."
+        )
+
+
+@functools.partial(jax.jit, static_argnames="norm_type")
+def _renormed(weight: jax.Array, input: jax.Array, max_norm: float, norm_type: float) -> jax.Array:
+    rows = ops.embedding(input, weight).astype(ops.accumulation_dtype(weight.dtype))
+    norms = jnp.linalg.norm(rows, norm_type, axis=-1, keepdims=True)
+    rows = jnp.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    return weight.at[input].set(rows.astype(weight.dtype), mode="drop", wrap_negative_indices=False)
+
+
+def _look_up(
+    lookup: Callable[[jax.Array, jax.Array], jax.Array],
+    input: jax.Array,
+    weight: ArrayLike,
+    max_norm: float | None,
+    norm_type: float,
+) -> jax.Array:
+    """Call ``lookup(input, weight)``, once the rows that it reads are within ``max_norm``."""
+    if max_norm is not None:
+        if not isinstance(weight, CellBase):
+            raise TypeError(
+                "max_norm rescales rows of weight in place, and an array cannot be written to. "
+                "Pass the Parameter itself, or wrap the array in nn.Buffer."
+            )
+        table = weight.detach()
+        ops.check_floating("max_norm", weight=table)
+        lookup(input, table)  # Bad arguments raise here, before the table changes.
+        weight.copy_(_renormed(table, input, max_norm, norm_type))
+    return lookup(input, as_array(weight))
+
+
+def embedding(
+    input: ArrayLike,
+    weight: ArrayLike,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> jax.Array:
+    """Look up a row of ``weight`` for each index in ``input``.
+
+    An index out of range, a negative one too, raises eagerly and gives NaN under ``jit``.
+
+    Args:
+        input: Integers, in any shape.
+        weight: The table, ``(rows, features)``.
+        padding_idx: A row that gets no gradient.
+        max_norm: First shrink the rows that are read to at most this norm. That changes
+            ``weight``, which must then be a ``Parameter`` or a ``Buffer``.
+        norm_type: The order of that norm.
+        scale_grad_by_freq: Divide each row's gradient by the number of times it is read.
+        sparse: Must be false, as JAX has no sparse gradients.
+
+    >>> embedding(jnp.array([2, 0]), jnp.eye(3)).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+    refuse_sparse("embedding", sparse)
+    lookup = functools.partial(
+        ops.embedding, padding_idx=padding_idx, scale_grad_by_freq=scale_grad_by_freq
+    )
+    return _look_up(lookup, as_array(input), weight, max_norm, norm_type)
+
+
+def embedding_bag(
+    input: ArrayLike,
+    weight: ArrayLike,
+    offsets: ArrayLike | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: ArrayLike | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> jax.Array:
+    """Look up rows as :func:`embedding` does, and reduce each bag of them to one.
+
+    Args:
+        input: ``(bags, length)`` indices, or all the bags' indices in one axis.
+        offsets: Where each bag starts in a 1-D ``input``. An empty bag gives zeros.
+        mode: ``"sum"``, ``"mean"`` or ``"max"``.
+        per_sample_weights: For ``"sum"``, a factor for each index.
+        include_last_offset: ``offsets`` has one more item, where the last bag ends.
+        padding_idx: An index that is left out of every bag.
+
+    >>> embedding_bag(jnp.array([0, 1, 1]), jnp.eye(2), offsets=jnp.array([0, 2])).tolist()
+    [[0.5, 0.5], [0.0, 1.0]]
+    """
+    refuse_sparse("embedding_bag", sparse)
+
+    def lookup(input: jax.Array, weight: jax.Array) -> jax.Array:
+        return ops.embedding_bag(
+            input,
+            weight,
+            as_optional_array(offsets),
+            as_optional_array(per_sample_weights),
+            mode=mode,
+            include_last_offset=bool(include_last_offset),
+            padding_idx=padding_idx,
+            scale_grad_by_freq=scale_grad_by_freq,
+        )
+
+    return _look_up(lookup, as_array(input), weight, max_norm, norm_type)
+
+
+def one_hot(tensor: ArrayLike, num_classes: int = -1) -> jax.Array:
+    """Add a last axis of ``num_classes`` integers, with 1 at each class in ``tensor``, else 0.
+
+    By default the largest class is the last, which cannot be known under ``jit``. A class out of
+    range raises eagerly. Under ``jit``, as integers have no NaN, its row is the lowest integer.
+
+    >>> one_hot(jnp.array([2, 0])).tolist()
+    [[0, 0, 1], [1, 0, 0]]
+    """
+    classes = as_array(tensor)
+    if not jnp.issubdtype(classes.dtype, jnp.integer):
+        raise TypeError(
+            f"one_hot: classes must be integers, got {classes.dtype}. Use .astype('int32')."
+        )
+    if num_classes == -1:
+        if isinstance(classes, jax.core.Tracer) or not classes.size:
+            raise ValueError(
+                "one_hot: pass num_classes. It cannot be read off an empty array, nor off a "
+                "traced one under jit or vmap."
+            )
+        num_classes = max(int(np.asarray(classes).max()), 0) + 1
+    (count,) = ops.as_sizes("one_hot", "num_classes", num_classes, 1, minimum=1)
+    ops.check_values(_check_classes, classes, count=count)
+    return _one_hot(classes, count)
+
+
+def _check_classes(classes: Any, *, count: int) -> None:
+    classes = np.asarray(classes)
+    outside = classes[(classes < 0) | (classes >= count)]
+    if outside.size:
+        raise ValueError(
+            f"one_hot: with num_classes={count}, classes run from 0 to {count - 1}, "
+            f"got {outside[0]}"
+        )
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _one_hot(classes: jax.Array, count: int) -> jax.Array:
+    classes = classes.astype(int)
+    rows = jax.nn.one_hot(classes, count, dtype=classes.dtype)
+    is_outside = (classes < 0) | (classes >= count)
+    return jnp.where(is_outside[..., None], jnp.iinfo(rows.dtype).min, rows)

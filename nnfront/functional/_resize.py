@@ -1,1 +1,251 @@
-__all__: list[str] = []
+"""Resizing images, sampling them on a grid, and moving pixels between space and channels."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._arrays import ArrayLike, as_array
+from .._ops import ops
+from ._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
+from ._shuffle import channel_shuffle, pixel_shuffle, pixel_unshuffle
+
+__all__ = [
+    "affine_grid",
+    "channel_shuffle",
+    "grid_sample",
+    "interpolate",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "upsample",
+    "upsample_bilinear",
+    "upsample_nearest",
+]
+
+Size = int | Sequence[int] | None
+ScaleFactor = float | Sequence[float] | None
+
+# The modes that copy or average, for any of the three ranks, and those that interpolate, for one.
+_PLAIN_MODES = ("nearest", "nearest-exact", "area")
+_INTERPOLATED_RANKS = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
+_ANTIALIAS_FILTERS = {"bilinear": "linear", "bicubic": "cubic", "lanczos": "lanczos"}
+_AREA_POOLS = {3: adaptive_avg_pool1d, 4: adaptive_avg_pool2d, 5: adaptive_avg_pool3d}
+
+
+def interpolate(
+    input: ArrayLike,
+    size: Size = None,
+    scale_factor: ScaleFactor = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> jax.Array:
+    """Resize the one to three spatial axes of ``(N, C, *spatial)``.
+
+    Args:
+        input: Floating-point, except that the two nearest modes take any dtype.
+        size: The spatial shape of the result. Give this or ``scale_factor``.
+        scale_factor: What each spatial size is multiplied by, before it is rounded down.
+        mode: ``"nearest"``, ``"nearest-exact"`` or ``"area"``; ``"linear"`` for one axis;
+            ``"bilinear"``, ``"bicubic"`` or ``"lanczos"`` for two; ``"trilinear"`` for three.
+        align_corners: Line up the centres of the corner pixels, not their outer edges.
+        recompute_scale_factor: Place the samples by the rounded size, not by ``scale_factor``.
+        antialias: Blur as much as shrinking calls for. For the two-axis modes only, and required
+            for ``"lanczos"``.
+
+    >>> interpolate(jnp.array([[[0.0, 4.0]]]), scale_factor=2, mode="linear").tolist()
+    [[[0.0, 1.0, 3.0, 4.0]]]
+    """
+    input = as_array(input)
+    _check_mode(input.shape, mode, align_corners, antialias)
+    if (size is None) == (scale_factor is None):
+        raise ValueError(
+            f"interpolate: give either size or scale_factor, got {size=} and {scale_factor=}"
+        )
+    if size is not None:
+        if recompute_scale_factor:
+            raise ValueError("interpolate: recompute_scale_factor needs scale_factor, not size")
+        _check_length("size", size, input.shape)
+        output_size = ops.as_sizes("interpolate", "size", size, input.ndim - 2, minimum=1)
+        scales = None
+    else:
+        output_size, factors = _scaled(input.shape, scale_factor)
+        scales = None if recompute_scale_factor else factors
+
+    if mode == "area":
+        return _AREA_POOLS[input.ndim](input, output_size)
+    if mode in _PLAIN_MODES:
+        return _nearest(input, output_size, scales, exact=mode == "nearest-exact")
+    settings = {"output_size": output_size, "scales": scales, "align_corners": bool(align_corners)}
+    if antialias:
+        return ops.resize_antialiased(input, filter=_ANTIALIAS_FILTERS[mode], **settings)
+    op = ops.upsample_cubic if mode == "bicubic" else ops.upsample_linear
+    return op(input, **settings)
+
+
+def _check_mode(
+    shape: tuple[int, ...], mode: str, align_corners: bool | None, antialias: bool
+) -> None:
+    modes = (*_PLAIN_MODES, *_INTERPOLATED_RANKS)
+    if mode not in modes:
+        raise ValueError(f"interpolate: mode must be one of {modes}, got {mode!r}")
+    if len(shape) not in (3, 4, 5):
+        raise ValueError(
+            "interpolate: expected input of shape (N, C, L), (N, C, H, W) or (N, C, D, H, W), "
+            f"got {shape}"
+        )
+    if mode in _PLAIN_MODES:
+        if align_corners is not None:
+            raise ValueError(f"interpolate: {mode=} has no corners to align; omit align_corners")
+    elif len(shape) != _INTERPOLATED_RANKS[mode]:
+        raise ValueError(
+            f"interpolate: {mode=} takes {_INTERPOLATED_RANKS[mode]}-D input, with batch and "
+            f"channel axes first, got shape {shape}"
+        )
+    if antialias and mode not in _ANTIALIAS_FILTERS:
+        raise ValueError(
+            f"interpolate: antialias needs one of {tuple(_ANTIALIAS_FILTERS)}, got {mode=}"
+        )
+    if mode == "lanczos" and (align_corners or not antialias):
+        raise ValueError("interpolate: mode='lanczos' needs antialias=True and no align_corners")
+
+
+def _check_length(name: str, value: ScaleFactor, shape: tuple[int, ...]) -> None:
+    if np.shape(value) not in ((), (len(shape) - 2,)):
+        raise ValueError(
+            f"interpolate: input of shape {shape} has {len(shape) - 2} spatial axes, so {name} "
+            f"must be one number or that many, got {value}"
+        )
+
+
+def _scaled(
+    shape: tuple[int, ...], scale_factor: ScaleFactor
+) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """The output size, and the factor of each axis."""
+    _check_length("scale_factor", scale_factor, shape)
+    factors = np.broadcast_to(np.asarray(scale_factor, float), len(shape) - 2)
+    sizes = np.floor(factors * shape[2:])
+    if not all(1 <= size < math.inf for size in sizes):
+        raise ValueError(
+            f"interpolate: {scale_factor=} turns input of shape {shape} into the spatial size "
+            f"{sizes.tolist()}, but each size must be finite and at least 1"
+        )
+    return tuple(map(int, sizes)), tuple(factors.tolist())
+
+
+def _nearest(
+    input: jax.Array,
+    output_size: tuple[int, ...],
+    scales: Sequence[float | None] | None,
+    exact: bool,
+) -> jax.Array:
+    # torch has a separate kernel for small images, which picks borderline pixels in its own way:
+    # always in float32, and with no regard for the scale where the size stays or doubles.
+    is_small_image = input.ndim == 4 and sum(output_size) <= 128
+    if is_small_image and scales is not None and not exact:
+        axes = zip(input.shape[2:], output_size, scales, strict=True)
+        scales = [None if new in (old, 2 * old) else scale for old, new, scale in axes]
+    is_precise = input.dtype == np.float64 and not is_small_image
+    return ops.upsample_nearest(
+        input,
+        output_size=output_size,
+        scales=scales and tuple(scales),
+        exact=exact,
+        position_dtype="float64" if is_precise else "float32",
+    )
+
+
+def upsample(
+    input: ArrayLike,
+    size: Size = None,
+    scale_factor: ScaleFactor = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> jax.Array:
+    """The old name of :func:`interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(
+    input: ArrayLike, size: Size = None, scale_factor: ScaleFactor = None
+) -> jax.Array:
+    """The old name of :func:`interpolate` with ``mode="nearest"``."""
+    return interpolate(input, size, scale_factor, "nearest")
+
+
+def upsample_bilinear(
+    input: ArrayLike, size: Size = None, scale_factor: ScaleFactor = None
+) -> jax.Array:
+    """The old name of :func:`interpolate` with ``mode="bilinear", align_corners=True``."""
+    return interpolate(input, size, scale_factor, "bilinear", align_corners=True)
+
+
+def grid_sample(
+    input: ArrayLike,
+    grid: ArrayLike,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> jax.Array:
+    """Read ``input`` at the positions in ``grid``, which run from -1 to 1 across it.
+
+    Args:
+        input: ``(N, C, H, W)`` or ``(N, C, D, H, W)``.
+        grid: ``(N, H_out, W_out, 2)`` of ``(x, y)``, or ``(N, D_out, H_out, W_out, 3)`` of
+            ``(x, y, z)``. A position that is NaN gives NaN.
+        mode: ``"bilinear"`` (trilinear for a volume), ``"nearest"``, or for images ``"bicubic"``.
+        padding_mode: What lies outside: ``"zeros"``, ``"border"`` or ``"reflection"``.
+        align_corners: Put -1 and 1 at the centres of the corner pixels. By default they are at
+            the outer edges; code written before PyTorch 1.3 expects ``True``.
+
+    >>> image = jnp.array([[[[1.0, 2.0], [3.0, 4.0]]]])
+    >>> grid_sample(image, jnp.zeros((1, 1, 1, 2))).item()
+    2.5
+    """
+    return ops.grid_sample(
+        as_array(input),
+        as_array(grid),
+        mode=mode,
+        padding_mode=padding_mode,
+        align_corners=bool(align_corners),
+    )
+
+
+def affine_grid(
+    theta: ArrayLike, size: Sequence[int], align_corners: bool | None = None
+) -> jax.Array:
+    """The grid with which :func:`grid_sample` applies the affine maps ``theta``.
+
+    ``theta`` is ``(N, 2, 3)`` for a result of ``size`` ``(N, C, H, W)``, and ``(N, 3, 4)`` for
+    ``(N, C, D, H, W)``. Give both functions the same ``align_corners``.
+
+    >>> affine_grid(jnp.eye(2, 3)[None], (1, 1, 1, 2)).tolist()
+    [[[[-0.5, 0.0], [0.5, 0.0]]]]
+    """
+    theta = as_array(theta)
+    ops.check_floating("affine_grid", theta=theta)
+    if np.shape(size) not in ((4,), (5,)):
+        raise ValueError(f"affine_grid: size must be (N, C, H, W) or (N, C, D, H, W), got {size}")
+    batch, _, *spatial = ops.as_sizes("affine_grid", "size", size, len(size), minimum=1)
+    expected = (batch, len(spatial), len(spatial) + 1)
+    if theta.shape != expected:
+        raise ValueError(f"affine_grid: {size=} needs theta of shape {expected}, got {theta.shape}")
+    return _affine_grid(theta, tuple(spatial), bool(align_corners))
+
+
+@functools.partial(jax.jit, static_argnames=("spatial", "align_corners"))
+def _affine_grid(theta: jax.Array, spatial: tuple[int, ...], align_corners: bool) -> jax.Array:
+    # Multiplied out by hand, as a matmul on a GPU would round the positions to TF32.
+    wide = theta.astype(ops.accumulation_dtype(theta.dtype))
+    columns = jnp.expand_dims(wide, range(1, len(spatial) + 1))
+    grid = columns[..., -1]
+    for axis, size in enumerate(spatial, 1):
+        extent = max(size - 1, 1) if align_corners else size
+        positions = (2 * np.arange(size) - (size - 1)) / extent
+        shape = [size if i == axis else 1 for i in range(grid.ndim)]
+        grid = grid + columns[..., -1 - axis] * positions.astype(wide.dtype).reshape(shape)
+    return grid.astype(theta.dtype)
