@@ -1,0 +1,32 @@
+"""What the loss layers have in common."""
+
+from .._arrays import ArrayLike
+from .._cells import Buffer
+from .._module import Module
+from ..functional._loss_support import legacy_reduction
+
+
+class Loss(Module):
+    """Holds ``reduction``. Its old spellings, ``size_average`` and ``reduce``, win if given."""
+
+    def __init__(
+        self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+    ) -> None:
+        super().__init__()
+        self.reduction = legacy_reduction(size_average, reduce, reduction)
+
+
+class WeightedLoss(Loss):
+    """Also holds ``weight``, as a buffer."""
+
+    weight: Buffer | None
+
+    def __init__(
+        self,
+        weight: ArrayLike | None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.register_buffer("weight", weight)

@@ -1,0 +1,77 @@
+"""How ``linear_cross_entropy`` splits a batch."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from .._arrays import DType
+from .._ops import ops
+
+_METHOD = re.compile(r"auto|aspect_ratio(?::0*([1-9][0-9]*))?")
+_POLICIES = ("auto", "accurate", "balanced", "compact")
+_AUTO_DIVISOR = 2
+
+
+@dataclass(frozen=True)
+class LinearCrossEntropyOptions:
+    """Makes ``linear_cross_entropy`` work through the batch in chunks, to save memory.
+
+    Args:
+        allow_retain_graph: Either value fits, since a backward never uses anything up.
+        batch_chunk_size: The rows in a chunk.
+        chunking_method: Picks the size if none is given. With "aspect_ratio", a chunk's logits
+            are about as large as the input, and with "aspect_ratio:K" K times smaller. "auto" is
+            "aspect_ratio:2", and ``None`` is a single chunk.
+        acc_policy: The precision to keep at the least. "accurate" is what every policy gets.
+        acc_dtype: The dtype of sums, which can only be the default: float32, or a wider input's.
+    """
+
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: DType | None = None
+
+    def __post_init__(self) -> None:
+        where, size, method = type(self).__name__, self.batch_chunk_size, self.chunking_method
+        if size is not None and not (isinstance(size, int) and size > 0):
+            raise ValueError(f"{where}: batch_chunk_size must be a positive int, got {size!r}")
+        if method is not None and not _METHOD.fullmatch(method):
+            raise ValueError(
+                f"{where}: chunking_method must be 'auto', 'aspect_ratio', 'aspect_ratio:K' for a "
+                f"positive K, or None, got {method!r}"
+            )
+        if self.acc_policy not in _POLICIES:
+            raise ValueError(
+                f"{where}: acc_policy must be one of {_POLICIES}, got {self.acc_policy!r}"
+            )
+
+
+def rows_per_chunk(
+    options: LinearCrossEntropyOptions, input: jax.Array, logits_shape: tuple[int, ...]
+) -> int | None:
+    """The size of a chunk of ``input``, or None if it goes through whole."""
+    wide = ops.accumulation_dtype(input.dtype)
+    if options.acc_dtype is not None and np.dtype(options.acc_dtype) != wide:
+        raise ValueError(
+            f"linear_cross_entropy: {input.dtype} input is summed in {wide}, but acc_dtype is "
+            f"{np.dtype(options.acc_dtype)}. Leave acc_dtype out, or convert the input."
+        )
+    if input.ndim == 1 or input.size == 0:
+        return None
+
+    size, method = options.batch_chunk_size, options.chunking_method
+    if method is not None and (method != "auto" or size is None):
+        divisor = _AUTO_DIVISOR if method == "auto" else int(method.partition(":")[2] or 1)
+        rows = math.ceil(len(input) / max(1, math.ceil(math.prod(logits_shape) / input.size)))
+        picked = max(1, (1 << (rows - 1).bit_length()) // divisor)
+        if size not in (None, picked):
+            raise ValueError(
+                f"linear_cross_entropy: chunking_method={method!r} picks chunks of {picked} rows, "
+                f"but batch_chunk_size is {size}. Give only one of the two."
+            )
+        size = picked
+    return size if size is not None and size < len(input) else None

@@ -1,0 +1,219 @@
+"""Losses for real-valued targets and counts."""
+
+import math
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._arrays import ArrayLike, as_array
+from .._ops import ops
+from ._loss_support import at_least_unseen, broadcast, fused, resolve_reduction
+
+
+def _compared(where: str, input: ArrayLike, target: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Both as arrays, with a warning if they are about to be broadcast."""
+    input, target = as_array(input), as_array(target)
+    if input.shape != target.shape:
+        warnings.warn(
+            f"{where}: the target size {target.shape} differs from the input size {input.shape}. "
+            "Broadcasting them is usually a mistake: give both the same shape.",
+            stacklevel=3,
+        )
+    return input, target
+
+
+def _weighted(where: str, losses: jax.Array, input: jax.Array, weight: jax.Array) -> jax.Array:
+    if weight.shape != input.shape:
+        raise ValueError(
+            f"{where}: weight must have the input's shape {input.shape}, got {weight.shape}"
+        )
+    return losses * jnp.broadcast_to(weight, losses.shape)
+
+
+@fused
+def _error(
+    input: jax.Array,
+    target: jax.Array,
+    weight: jax.Array | None,
+    *,
+    op: ops.Op[jax.Array],
+    reduction: str,
+) -> jax.Array:
+    operands = broadcast(op.name, input=input, target=target)
+    if weight is None:
+        return op(*operands, reduction=reduction)
+    losses = _weighted(op.name, op(*operands, reduction="none"), input, weight)
+    if reduction == "mean":
+        return losses.sum() / weight.sum()
+    return ops.reduce_loss(losses, reduction)
+
+
+def l1_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: ArrayLike | None = None,
+) -> jax.Array:
+    """The absolute error. With ``weight``, of the input's shape, the mean is a weighted one."""
+    reduction = resolve_reduction("l1_loss", reduction, size_average, reduce)
+    input, target = _compared("l1_loss", input, target)
+    return _error(input, target, weight, op=ops.l1_loss, reduction=reduction)
+
+
+def mse_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: ArrayLike | None = None,
+) -> jax.Array:
+    """The squared error. With ``weight``, of the input's shape, the mean is a weighted one.
+
+    >>> mse_loss(jnp.array([1.0, 3.0]), jnp.zeros(2))
+    Array(5., dtype=float32)
+    """
+    reduction = resolve_reduction("mse_loss", reduction, size_average, reduce)
+    input, target = _compared("mse_loss", input, target)
+    return _error(input, target, weight, op=ops.mse_loss, reduction=reduction)
+
+
+@fused
+def _smooth_l1(input: jax.Array, target: jax.Array, *, beta: float, reduction: str) -> jax.Array:
+    operands = broadcast("smooth_l1_loss", input=input, target=target)
+    if beta == 0:
+        return ops.l1_loss(*operands, reduction=reduction)
+    return ops.smooth_l1_loss(*operands, reduction=reduction, beta=beta)
+
+
+def smooth_l1_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> jax.Array:
+    """Of the absolute error d: ``d**2 / (2 * beta)`` below ``beta``, and else ``d - beta / 2``."""
+    reduction = resolve_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    input, target = _compared("smooth_l1_loss", input, target)
+    return _smooth_l1(input, target, beta=beta, reduction=reduction)
+
+
+@fused
+def _huber(
+    input: jax.Array, target: jax.Array, weight: jax.Array | None, *, delta: float, reduction: str
+) -> jax.Array:
+    if not 0 < delta < math.inf:
+        raise ValueError(f"huber_loss: delta must be positive and finite, got {delta}")
+    operands = broadcast("huber_loss", input=input, target=target)
+    losses = delta * ops.smooth_l1_loss(*operands, reduction="none", beta=delta)
+    if weight is not None:
+        losses = _weighted("huber_loss", losses, input, weight)
+    return ops.reduce_loss(losses, reduction)
+
+
+def huber_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: ArrayLike | None = None,
+) -> jax.Array:
+    """Of the absolute error d: ``d**2 / 2`` below ``delta``, and else ``delta * (d - delta / 2)``.
+
+    The mean divides by the number of elements, with ``weight`` too.
+    """
+    reduction = resolve_reduction("huber_loss", reduction)
+    input, target = _compared("huber_loss", input, target)
+    return _huber(input, target, weight, delta=delta, reduction=reduction)
+
+
+@fused
+def _poisson(
+    input: jax.Array, target: jax.Array, *, log_input: bool, full: bool, eps: float, reduction: str
+) -> jax.Array:
+    input, target = broadcast("poisson_nll_loss", input=input, target=target)
+    rate, log_rate = (jnp.exp(input), input) if log_input else (input, jnp.log(input + eps))
+    losses = rate - target * log_rate
+    if full:
+        stirling = target * jnp.log(target) - target + 0.5 * jnp.log(2 * math.pi * target)
+        losses += jnp.where(target <= 1, 0, stirling)
+    return ops.reduce_loss(losses, reduction)
+
+
+def poisson_nll_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> jax.Array:
+    """The negative log-likelihood of counts, given the rate or (``log_input``) its logarithm.
+
+    ``full`` adds Stirling's estimate of ``log(target!)``.
+    """
+    reduction = resolve_reduction("poisson_nll_loss", reduction, size_average, reduce)
+    return _poisson(input, target, log_input=log_input, full=full, eps=eps, reduction=reduction)
+
+
+def _check_variance(var: jax.Array) -> None:
+    values = np.asarray(var, ops.accumulation_dtype(var.dtype))
+    negative = values[values < 0]
+    if negative.size:
+        raise ValueError(
+            f"gaussian_nll_loss: var cannot be negative, but holds {negative[0]}. "
+            "Pass the network's output through softplus or exp."
+        )
+
+
+def _aligned_variance(var: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    if var.ndim == 0 or var.shape == shape:
+        return var
+    if var.shape == shape[:-1]:
+        return var[..., None]
+    differing = [ours for ours, theirs in zip(var.shape, shape, strict=False) if ours != theirs]
+    if var.ndim != len(shape) or differing != [1]:
+        raise ValueError(
+            f"gaussian_nll_loss: var must be a number or have the input's shape {shape}, perhaps "
+            f"without the last axis or with one axis of size 1, got {var.shape}"
+        )
+    return var
+
+
+@fused
+def _gaussian(
+    input: jax.Array, target: jax.Array, var: jax.Array, *, full: bool, eps: float, reduction: str
+) -> jax.Array:
+    var = _aligned_variance(var, input.shape)
+    input, target, var = broadcast("gaussian_nll_loss", input=input, target=target, var=var)
+    floored = at_least_unseen(var, eps)
+    losses = 0.5 * (jnp.log(floored) + jnp.square(input - target) / floored)
+    if full:
+        losses += 0.5 * math.log(2 * math.pi)
+    return ops.reduce_loss(ops.nan_where(var < 0, losses), reduction)
+
+
+def gaussian_nll_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    var: ArrayLike | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> jax.Array:
+    """The negative log-likelihood of ``target`` under a normal distribution with mean ``input``.
+
+    The variance ``var`` counts as at least ``eps``. ``full`` adds the constant ``log(2 pi) / 2``.
+    """
+    reduction = resolve_reduction("gaussian_nll_loss", reduction)
+    var = as_array(var)
+    ops.check_values(_check_variance, var)
+    return _gaussian(input, target, var, full=full, eps=eps, reduction=reduction)
