@@ -178,11 +178,20 @@ def _inference_backward(
 
 @define("cross_map_lrn")
 def cross_map_lrn(
-    input: jax.Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+    input: jax.Array,
+    *,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    thnn: bool = False,
 ) -> None:
     """``input / (k + alpha * m) ** beta``, where ``m`` is the mean square of ``size`` channels.
 
     The window is centred, and reaches further back if ``size`` is even. Needs ``input``.
+
+    ``thnn`` gives the numbers of torch's ``CrossMapLRN2d``, slips included: the first channel is in
+    every window, an even window is one short, and the backward is not the forward's derivative.
     """
     check_floating("local_response_norm", input=input)
     if input.ndim < 3:
@@ -202,21 +211,32 @@ def _window_sum(array: jax.Array, before: int, after: int) -> jax.Array:
     return sums
 
 
-def _energy(input: jax.Array, size: int, alpha: float, k: float) -> jax.Array:
-    return k + alpha / size * _window_sum(input * input, size // 2, (size - 1) // 2)
+def _energy(input: jax.Array, size: int, alpha: float, k: float, thnn: bool) -> jax.Array:
+    squares, after = input * input, (size - 1) // 2
+    if thnn:
+        is_first = jax.lax.broadcasted_iota(int, input.shape, 1) == 0
+        sums = squares[:, :1] + _window_sum(jnp.where(is_first, 0, squares), after, after)
+    else:
+        sums = _window_sum(squares, size // 2, after)
+    return k + alpha / size * sums
 
 
 @register(cross_map_lrn, upcast=True)
-def _lrn_forward(input: jax.Array, *, size: int, alpha: float, beta: float, k: float) -> jax.Array:
-    return input * _energy(input, size, alpha, k) ** -beta
+def _lrn_forward(
+    input: jax.Array, *, size: int, alpha: float, beta: float, k: float, thnn: bool
+) -> jax.Array:
+    return input * _energy(input, size, alpha, k, thnn) ** -beta
 
 
 @register(cross_map_lrn, backward=True, upcast=True)
 def _lrn_backward(
-    grad: jax.Array, input: jax.Array, *, size: int, alpha: float, beta: float, k: float
+    grad: jax.Array, input: jax.Array, *, size: int, alpha: float, beta: float, k: float, thnn: bool
 ) -> jax.Array:
-    energy = _energy(input, size, alpha, k)
+    if thnn and size == 1:
+        raise ValueError("CrossMapLRN2d has no gradient for size=1. Use LocalResponseNorm.")
+    energy = _energy(input, size, alpha, k, thnn)
     direct = grad * energy**-beta
     # A channel lies in the windows of those that its own window, mirrored, covers.
-    shared = _window_sum(direct * input / energy, (size - 1) // 2, size // 2)
+    after = size // 2 - 1 if thnn else size // 2
+    shared = _window_sum(direct * input / energy, size - 1 - after, after)
     return direct - (2 * alpha * beta / size) * input * shared

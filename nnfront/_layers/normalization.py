@@ -5,6 +5,7 @@ import jax
 from .. import functional as F
 from .._arrays import ArrayLike, Device, DType, as_array
 from .._module import Module
+from .._ops import ops
 from ..functional._normalization import Shape, as_shape, check_groups
 from .batch_norm import (
     AffineNorm,
@@ -146,7 +147,11 @@ class LocalResponseNorm(_ResponseNorm):
 
 
 class CrossMapLRN2d(_ResponseNorm):
-    """The older ``LocalResponseNorm``, for ``(N, C, H, W)`` arrays only."""
+    """The older ``LocalResponseNorm``, for ``(N, C, H, W)`` arrays only.
+
+    It gives torch's numbers, so that old models behave as they did: the first channel counts in
+    every window, and the gradient is only approximate. Use ``LocalResponseNorm`` in new code.
+    """
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> None:
         super().__init__(size, alpha, beta, k)
@@ -155,4 +160,6 @@ class CrossMapLRN2d(_ResponseNorm):
         x = as_array(input)
         if x.ndim != 4:
             raise ValueError(f"CrossMapLRN2d: expected input of shape (N, C, H, W), got {x.shape}")
-        return F.local_response_norm(x, self.size, self.alpha, self.beta, self.k)
+        return ops.cross_map_lrn(
+            x, size=self.size, alpha=self.alpha, beta=self.beta, k=self.k, thnn=True
+        )
