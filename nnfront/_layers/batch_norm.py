@@ -28,10 +28,10 @@ class AffineNorm(Module):
             self.register_parameter(name, parameter)
 
     def reset_parameters(self) -> None:
-        if self.weight is not None:
-            init.ones_(self.weight)
-        if getattr(self, "bias", None) is not None:
-            init.zeros_(self.bias)
+        for name, start in (("weight", 1), ("bias", 0)):
+            parameter = getattr(self, name, None)
+            if parameter is not None:
+                init.constant_(parameter, start)
 
 
 class _NormBase(AffineNorm):

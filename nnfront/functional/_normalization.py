@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._arrays import ArrayLike, as_array, as_optional_array, detach
 from .._cell_base import CellBase
@@ -30,16 +31,22 @@ def as_shape(normalized_shape: Shape) -> tuple[int, ...]:
     return tuple(map(operator.index, sizes))
 
 
-def _moments(input: jax.Array, axes: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
-    """The mean and the biased variance, in two passes so that a large mean does not cancel."""
+def _center(input: jax.Array, axes: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    """``input`` less its mean, and the biased variance."""
     count = max(math.prod(input.shape[axis] for axis in axes), 1)
-    mean = input.sum(axes, keepdims=True) / count
-    return mean, jnp.square(input - mean).sum(axes, keepdims=True) / count
+
+    def mean(array: jax.Array) -> jax.Array:
+        return array.sum(axes, keepdims=True) / count
+
+    # Far from zero, the first mean is off by its rounding, which a small variance would magnify.
+    roughly_centered = input - jax.lax.stop_gradient(mean(input))
+    centered = roughly_centered - mean(roughly_centered)
+    return centered, mean(jnp.square(centered))
 
 
 def _standardize(input: jax.Array, axes: tuple[int, ...], eps: jax.Array) -> jax.Array:
-    mean, var = _moments(input, axes)
-    return (input - mean) * jax.lax.rsqrt(var + eps)
+    centered, var = _center(input, axes)
+    return centered * jax.lax.rsqrt(var + eps)
 
 
 def _affine(
@@ -180,9 +187,10 @@ def _instance_norm(
 
 
 @jax.jit
-def _average_instance_moments(input: jax.Array) -> list[jax.Array]:
-    spatial = tuple(range(2, input.ndim))
-    return [moment.mean((0, *spatial)) for moment in _moments(widen(input), spatial)]
+def _average_instance_moments(input: jax.Array) -> tuple[jax.Array, jax.Array]:
+    wide, spatial = widen(input), tuple(range(2, input.ndim))
+    _, var = _center(wide, spatial)
+    return wide.mean((0, *spatial)), var.mean((0, *spatial))
 
 
 def check_groups(where: str, num_groups: int, num_channels: int) -> None:
@@ -280,6 +288,8 @@ def rms_norm(
     ``eps`` defaults to the machine epsilon of float32, or of float64 for such input.
     """
     x, scale = as_array(input), as_optional_array(weight)
+    if scale is not None:  # Unlike the other norms, torch's takes a weight of any precision.
+        scale = scale.astype(ops.accumulation_dtype(x.dtype))
     axes = _last_axes("rms_norm", x, normalized_shape, weight=scale)
     return _rms_norm(x, scale, eps, axes=axes)
 
@@ -288,7 +298,7 @@ def rms_norm(
 def _rms_norm(
     input: jax.Array, weight: jax.Array | None, eps: jax.Array | None, *, axes: tuple[int, ...]
 ) -> jax.Array:
-    floor = jnp.finfo(input.dtype).eps if eps is None else eps
+    floor = np.finfo(input.dtype).eps if eps is None else eps
     mean_square = jnp.square(input).mean(axes, keepdims=True)
     return _affine(input * jax.lax.rsqrt(mean_square + floor), weight, None, axes[0])
 
