@@ -1,0 +1,221 @@
+import copy
+import pickle
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import nnfront as nn
+from nnfront.optim import SGD, Adam, AdamW, RMSprop
+
+from .training import UNFREEZE_AT, Training
+
+
+def ones(dtype=np.float32):
+    parameter = nn.Parameter(np.ones(2, dtype))
+    parameter.grad = np.ones(2, dtype)
+    return parameter
+
+
+@pytest.fixture
+def compiles():
+    seen = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "settings", "expected"),
+    [
+        (SGD, {"momentum": 0.5, "dampening": 0.5}, 0.8),
+        (SGD, {"momentum": 0.5, "nesterov": True}, 0.675),
+        (Adam, {}, 0.8),
+        (AdamW, {"weight_decay": 1}, 0.62),
+        (RMSprop, {"alpha": 0.75}, 0.8 - 0.1 / 0.4375**0.5),
+    ],
+)
+def test_two_steps_worked_by_hand(optimizer, settings, expected):
+    weight = ones()
+    optimizer = optimizer([weight], lr=0.1, **settings)
+    optimizer.step()
+    optimizer.step()
+    np.testing.assert_allclose(weight, expected, rtol=3e-7)
+
+
+def test_neither_the_first_step_nor_a_new_rate_nor_loading_compiles_again(compiles):
+    training = Training("Adam", {}, transform=nn.jit).run(0, 1)
+    traces, compiled = len(training.traces), len(compiles)
+    training.run(1, 5).optimizer.load_state_dict(training.optimizer.state_dict())
+    before_last = len(compiles)
+    training.run(5, 8)
+    assert compiled > 0
+    assert len(training.traces) == traces
+    assert len(compiles) == before_last
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_state_is_placed_like_its_parameter(axis_type, compiles):
+    mesh = jax.make_mesh((2,), ("model",), (axis_type,))
+    sharding = NamedSharding(mesh, PartitionSpec("model"))
+    weight = nn.Parameter(jax.device_put(np.ones(2, np.float32), sharding))
+    optimizer = Adam([weight], lr=0.1)
+
+    @nn.jit
+    def step():
+        weight.grad = weight.detach()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step()
+    compiles.clear()
+    optimizer.param_groups[0]["lr"] = 0.0
+    step()
+    assert compiles == []
+    assert optimizer.state_dict()["state"][0]["exp_avg"].sharding == sharding
+    np.testing.assert_allclose(weight, 0.9)
+
+
+@pytest.mark.parametrize("rate", [0.1, 1 / 3, 3e-4 * 0.99**57, 1e-15, 0])
+def test_a_rate_reads_back_as_it_was_set(rate):
+    group = SGD([ones()], lr=rate).param_groups[0]
+    assert type(group["lr"]) is float
+    assert group["lr"] == rate
+
+
+def test_the_rate_can_be_read_and_set_in_a_compiled_function():
+    weight = ones()
+    optimizer = SGD([weight], lr=1.0)
+
+    @nn.jit
+    def step(factor):
+        optimizer.param_groups[0]["lr"] *= factor
+        optimizer.step()
+        return optimizer.param_groups[0]["lr"]
+
+    assert step(np.float32(0.5)) == 0.5
+    optimizer.param_groups[0]["lr"] = 4.0
+    assert step(np.float32(0.5)) == optimizer.param_groups[0]["lr"] == 2.0
+    np.testing.assert_array_equal(weight, -1.5)
+
+
+def test_a_schedule_keeps_its_place_through_saving():
+    schedule = optax.linear_schedule(1.0, 0.0, 4)
+    first, weight = SGD([ones()], lr=schedule), ones()
+    first.step()
+    saved = first.state_dict()
+    assert saved["param_groups"][0]["lr"] == 0.75
+    second = SGD([weight], lr=schedule)
+    second.load_state_dict(saved)
+    second.step()
+    second.step()
+    np.testing.assert_array_equal(weight, 1 - 0.75 - 0.5)
+    assert second.param_groups[0]["lr"] is schedule
+    with pytest.warns(UserWarning, match="starts from 0"):
+        second.load_state_dict(SGD([ones()]).state_dict())
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_trains_its_own_parameters(duplicate):
+    weight = ones()
+    optimizer = SGD([weight], lr=0.25, momentum=1)
+    optimizer.step()
+    other, copied = duplicate((weight, optimizer))
+    other.grad = weight.grad
+    copied.step()
+    np.testing.assert_array_equal([weight, other], [[0.75] * 2, [0.25] * 2])
+
+
+def test_resuming_is_exact():
+    first = Training("Adam", {}).run(0, UNFREEZE_AT - 2)
+    second = Training("Adam", {}).continue_from(first, first.optimizer.state_dict())
+    values = [training.run(UNFREEZE_AT - 2, 45).values() for training in (first, second)]
+    chex.assert_trees_all_equal(*values)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda s: s.pop("state"), "'state' and 'param_groups'"),
+        (lambda s: s["param_groups"].pop(), r"\[3\] parameters, but these have \[3, 1\]"),
+        (lambda s: s["param_groups"][1].pop("betas"), "another kind of optimizer"),
+        (lambda s: s["param_groups"][1].update(betas=(0.9, 2)), "betas must be"),
+        (lambda s: s["param_groups"][1].update(amsgrad=True), "max_exp_avg_sq"),
+        (lambda s: s["state"][3].update(exp_avg=np.zeros(5)), r"shape \(5,\)"),
+        (lambda s: s["state"][3].update(step=1.5), "whole number"),
+        (lambda s: s["state"].update({9: {}}), "none of its groups"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(damage, message):
+    training = Training("Adam", {}).run(0, 1)
+    saved = training.optimizer.state_dict()
+    before = training.run(1, 2).optimizer.state_dict()
+    damage(saved)
+    with pytest.raises(ValueError, match=message):
+        training.optimizer.load_state_dict(saved)
+    chex.assert_trees_all_equal(training.optimizer.state_dict(), before)
+
+
+def test_gradients_by_name():
+    weight, bias = ones(), ones()
+    optimizer = SGD([{"params": [("w", weight)]}, {"params": [("b", bias)], "lr": 2}], lr=1)
+    optimizer.step({"b": np.ones(2, np.float32)})
+    np.testing.assert_array_equal([weight, bias], [[1, 1], [-1, -1]])
+    assert optimizer.state_dict()["param_groups"][1]["param_names"] == ["b"]
+
+
+def test_a_group_may_be_empty():
+    weight = ones()
+    SGD([{"params": []}, {"params": iter([weight])}], lr=1).step()
+    np.testing.assert_array_equal(weight, 0)
+
+
+def test_a_model_may_be_cast_after_its_optimizer_is_made():
+    model = nn.ParameterList([ones()])
+    optimizer = Adam(model, lr=0.5)
+    model.half()[0].grad = np.full(2, 1e-4)  # its square is 0 in float16
+    optimizer.step()
+    assert optimizer.state_dict()["state"][0]["exp_avg"].dtype == model[0].dtype == jnp.float16
+    np.testing.assert_array_equal(model[0], 0.5)
+
+
+def test_float64_keeps_all_digits_of_the_rate():
+    with jax.enable_x64(True):
+        weight = ones(np.float64)
+        Adam([weight], lr=0.1, eps=0).step()
+        np.testing.assert_allclose(weight, 0.9, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "message"),
+    [
+        (lambda p: SGD([p], lr=-1), ValueError, "lr must be 0 or more"),
+        (lambda p: SGD([p], lr="0.1"), TypeError, "lr must be a number"),
+        (lambda p: SGD([p], nesterov=True), ValueError, "needs a momentum"),
+        (lambda p: Adam([p], betas=(0.9, 1)), ValueError, "betas"),
+        (lambda p: RMSprop([p], alpha=-1), ValueError, "alpha"),
+        (lambda p: Adam([p], differentiable=True), NotImplementedError, "functionalize"),
+        (lambda p: Adam(iter([])), ValueError, "no parameters"),
+        (lambda p: Adam(p), TypeError, "list of parameters"),
+        (lambda p: Adam([ones(np.complex64)]), TypeError, "real parameters"),
+        (lambda p: Adam([{"params": p}, {"params": [p]}]), ValueError, "earlier group"),
+        (lambda p: Adam([{"lr": 1}]), TypeError, "'params'"),
+        (lambda p: Adam([p]).step(closure=print), TypeError, "nn.backward"),
+        (lambda p: Adam([nn.Parameter(np.ones(2))]).step(), RuntimeError, "no parameter has"),
+        (lambda p: Adam([p]).param_groups[0].update(params=[]), TypeError, "add_param_group"),
+        (lambda p: Adam([p]).param_groups[0].pop("eps"), TypeError, "cannot be deleted"),
+        (lambda p: jax.jit(Adam([p]).step)(), RuntimeError, "would be lost"),
+    ],
+)
+def test_refusals(action, error, message):
+    with pytest.raises(error, match=message):
+        action(ones())
