@@ -28,6 +28,10 @@ class GroupedOptimizer(Optimizer):
     def __init__(self, params: Any, **defaults: Any) -> None:
         self.defaults = Registry(defaults)
         self.param_groups: tuple[ParamGroup, ...] = ()
+        if isinstance(params, Parameter):
+            raise TypeError(
+                "An optimizer takes a module or a list of parameters, not a single one."
+            )
         if isinstance(params, Iterator):
             params = list(params)
         grouped = isinstance(params, (list, tuple)) and params and isinstance(params[0], Mapping)

@@ -36,7 +36,7 @@ def test_follows_torch_for_100_steps(name, settings, compiled):
 @every_setting
 def test_state_moves_between_the_libraries(name, settings):
     theirs, ours = Training(name, settings, torch).run(0, 35), Training(name, settings).run(0, 35)
-    saved = convert(theirs.optimizer.state_dict(), np.array)
+    saved = convert(theirs.optimizer.state_dict(), lambda x: x.numpy().copy())
     from_torch = Training(name, {}).continue_from(theirs, saved)
     saved = convert(ours.optimizer.state_dict(), lambda x: torch.tensor(np.array(x)))
     to_torch = Training(name, {}, torch).continue_from(ours, saved)
@@ -48,7 +48,7 @@ def test_state_moves_between_the_libraries(name, settings):
 @pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop"])
 def test_state_of_an_early_torch(name):
     theirs = Training(name, {"momentum": 0.9} if name == "SGD" else {}, torch).run(0, 42)
-    saved = convert(theirs.optimizer.state_dict(), np.array)
+    saved = convert(theirs.optimizer.state_dict(), lambda x: x.numpy().copy())
     addresses = [140_000_000_000 + offset for offset in (960, 64, 512, 8)]
     oldest = ["lr", "betas", "eps", "alpha", "weight_decay", "dampening"]
     oldest += ["momentum"] * (name == "SGD")

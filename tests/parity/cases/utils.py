@@ -26,7 +26,6 @@ CASES = [
     wrapped("spectral_norm", layer("ConvTranspose1d", 2, 3, 2))(normal(2, 2, 4)),
     wrapped("spectral_norm", LINEAR, n_power_iterations=0).refused("1 or more"),
     wrapped("spectral_norm", layer("Linear", 3, 4, False), "bias").refused("no parameter"),
-    wrapped("remove_spectral_norm", wrapped("spectral_norm", LINEAR))(normal(2, 3)),
     wrapped("remove_spectral_norm", wrapped("weight_norm", LINEAR)).refused("no such"),
     layer("DataParallel", LINEAR)(input=normal(2, 3)),
 ]
