@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
 from .._packed import PackedSequence
-from . import _dropout
+from ._dropout import dropout
 
 GATE_COUNTS = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
@@ -109,7 +109,7 @@ def recurrent_layers(
     input: ArrayLike | PackedSequence,
     hx: Any,
     layers: Sequence[Sequence[Weights]],
-    dropout: float,
+    dropout_p: float,
     batch_first: bool,
 ) -> tuple[Any, Any]:
     """Run a stack of layers, each with weights for one or two directions.
@@ -131,8 +131,8 @@ def recurrent_layers(
 
     finals = []
     for index, layer in enumerate(layers):
-        if index and dropout:
-            values = _dropout.dropout(values, dropout)
+        if index and dropout_p:
+            values = dropout(values, dropout_p)
         rows = None if states is None else index * directions
         values, layer_finals = _run_layer(mode, time_axis, rows, values, lengths, states, layer)
         finals += layer_finals
