@@ -33,3 +33,12 @@ from ._layers.pooling import *  # noqa: F403
 from ._layers.recurrent import *  # noqa: F403
 from ._layers.resize import *  # noqa: F403
 from ._optimizer import Optimizer as Optimizer
+from ._capture import capture as capture
+from ._saving import load as load
+from ._saving import save as save
+from ._transforms.function import Function as Function
+from ._transforms.functionalize import functionalize as functionalize
+from ._transforms.grad import backward as backward
+from ._transforms.grad import grad as grad
+from ._transforms.grad import value_and_grad as value_and_grad
+from ._transforms.jit import jit as jit

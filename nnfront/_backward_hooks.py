@@ -30,11 +30,11 @@ def _differentiable(values: Sequence[Any]) -> dict[int, jax.Array]:
     return {i: x for i, x in arrays.items() if isinstance(x, jax.core.Tracer) and is_inexact(x)}
 
 
-def _perturbed(primals: dict[int, Any]) -> _Positions:
+def perturbed_positions(primals: dict[int, Any]) -> _Positions:
     return _Positions(i for i, primal in primals.items() if primal.perturbed)
 
 
-def _values(primals: dict[int, Any]) -> dict[int, jax.Array]:
+def primal_values(primals: dict[int, Any]) -> dict[int, jax.Array]:
     return {i: primal.value for i, primal in primals.items()}
 
 
@@ -53,7 +53,7 @@ class BackwardHooks:
             return inputs
 
         def forward(inputs: dict[int, Any]) -> Any:
-            return gate(_values(inputs)), _perturbed(inputs)
+            return gate(primal_values(inputs)), perturbed_positions(inputs)
 
         def backward(perturbed: _Positions, grads: dict[int, Any]) -> Any:
             grad_input = tuple(
@@ -84,7 +84,7 @@ class BackwardHooks:
 
         def forward(outputs: dict[int, Any], inputs: dict[int, Any]) -> Any:
             zeros = {i: jnp.zeros_like(x.value) if x.perturbed else None for i, x in inputs.items()}
-            return gate(_values(outputs), _values(inputs)), zeros
+            return gate(primal_values(outputs), primal_values(inputs)), zeros
 
         def backward(zeros: dict[int, Any], grads: dict[int, Any]) -> Any:
             reached = {i: g for i, g in grads.items() if not isinstance(g, SymbolicZero)}

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import _random
+from . import _pytree, _random
 from ._arrays import as_array, cast_like, detach
 from ._state.slot import Slot
 from ._state.stateful import Stateful
@@ -35,6 +35,10 @@ class CellBase(Stateful):
     _slot: Slot
     # Makes NumPy leave `ndarray + cell` to the reflected operators.
     __array_priority__ = 100
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _pytree.register(cls)
 
     @property
     def value(self) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from ._arrays import as_array, cast_like, detach, is_inexact
 from ._cell_base import CellBase
 from ._hooks import RemovableHandle, add_hook, refuse_plain_gradient
-from ._state.frames import thread
+from ._state.frames import is_differentiating, thread
 from ._state.slot import Slot
 from ._state.stateful import Registry
 
@@ -114,7 +114,7 @@ class Parameter(Cell):
             return self.detach()
         slot = self._slot
         value: jax.Array = slot.read()
-        if slot.home.stand_in and self._hooks:
+        if slot.home.stand_in and self._hooks and not is_differentiating():
             value = refuse_plain_gradient(value)
         return value if thread.frame is None else thread.frame.differentiable(self, value)
 

@@ -17,6 +17,7 @@ from jax.extend.core import get_opaque_trace_state, take_current_trace
 if TYPE_CHECKING:
     from .._cells import Parameter
     from .._random import Stream
+    from .._transforms.tracing import Tracing
     from .slot import Slot
     from .stateful import Stateful
     from .watch import Watch
@@ -58,7 +59,8 @@ class Frame:
         self.written: dict[Slot, jax.Array | None] = {}
         self.born: list[Slot | Stateful] = []
         self.stream: Stream | None = self.parent.stream if self.parent else None
-        self.compiling: Any = self.parent.compiling if self.parent else None
+        self.compiling: Tracing | None = self.parent.compiling if self.parent else None
+        self.differentiating: bool = self.parent is not None and self.parent.differentiating
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -107,6 +109,11 @@ def enclosing_frames() -> Iterator[Frame]:
 def is_eager() -> bool:
     """Whether no transform at all is running, ours or JAX's."""
     return thread.frame is None and get_opaque_trace_state() == _EAGER
+
+
+def is_differentiating() -> bool:
+    """Whether ``nn.backward`` or ``nn.grad`` is running."""
+    return thread.frame is not None and thread.frame.differentiating
 
 
 def current_realm() -> object:

@@ -115,21 +115,23 @@ def before_edit(owner: Stateful, name: str, value: object) -> None:
         if frame is home.frame:
             break
         frame.watch.attribute_written(owner, name)
+    if unwatched_attributes(owner).get(name, MISSING) is not value:
+        require_writable(owner, name)
+        announce_edit(owner, name, value)
+
+
+def announce_edit(owner: Stateful, name: str, value: object) -> None:
     old = unwatched_attributes(owner).get(name, MISSING)
-    if old is value:
-        return
-    require_writable(owner, name)
-    edits.changed(owner)
-    if not holds_array(old):
-        edits.changed_layout()
+    if old is not value:
+        edits.changed(owner)
+        if not holds_array(old):
+            edits.changed_layout()
 
 
 def _report_read(owner: Stateful, name: str) -> None:
     home = home_of(owner)
-    existed_before = False
     frames = list(enclosing_frames())
-    if home.frame not in frames:
-        existed_before = True
+    existed_before = home.frame not in frames
     # Outermost first: nn.jit swaps arrays for tracers before an inner frame takes note of them.
     for frame in reversed(frames):
         frame.watch.class_used(type(owner), name)

@@ -1,0 +1,165 @@
+"""Checkpoints as safetensors files.
+
+Arrays are stored under their paths, so a state dict is an ordinary safetensors file. The metadata
+holds the format version and, as JSON, the dicts, lists and scalars around the arrays.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ._cell_base import CellBase
+from ._module import Module
+from ._optimizer import Optimizer
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "nnfront.version"
+_STRUCTURE_KEY = "nnfront.structure"
+_MAX_DEPTH = 100
+_SEQUENCES = {"list": list, "tuple": tuple}
+_MAPPINGS = {"dict": dict, "ordered_dict": OrderedDict}
+
+
+def split_structure(obj: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    """The arrays in ``obj`` by unique name, and the metadata from which to put it together."""
+    arrays: dict[str, Any] = {}
+
+    def store(array: Any, path: tuple[str, ...]) -> str:
+        name = ".".join(path)
+        if name in arrays or name in ("", "__metadata__"):
+            name = f"{name}#{len(arrays)}"
+            while name in arrays:
+                name += "#"
+        arrays[name] = array
+        return name
+
+    def encode(value: Any, path: tuple[str, ...]) -> Any:
+        if len(path) > _MAX_DEPTH:
+            raise ValueError(
+                f"Cannot save {path[0]!r}: it is nested over {_MAX_DEPTH} deep, or contains itself."
+            )
+        if isinstance(value, (Module, Optimizer)):
+            value = value.state_dict()
+        if isinstance(value, np.generic) and not isinstance(value, str):
+            return {"scalar": store(value, path)}
+        if value is None or isinstance(value, (bool, int, float, str)):
+            return value
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return {
+                "key": [store(jax.random.key_data(value), path), str(jax.random.key_impl(value))]
+            }
+        if hasattr(value, "__array__"):
+            return {"array": store(value.detach() if isinstance(value, CellBase) else value, path)}
+        if isinstance(value, Mapping):
+            kind = "ordered_dict" if isinstance(value, OrderedDict) else "dict"
+            places = ((key, item, (*path, str(key))) for key, item in value.items())
+            return {kind: [[encode(key, at), encode(item, at)] for key, item, at in places]}
+        if isinstance(value, (list, tuple)):
+            kind = "list" if isinstance(value, list) else "tuple"
+            return {kind: [encode(item, (*path, str(i))) for i, item in enumerate(value)]}
+        raise TypeError(
+            f"Cannot save the {type(value).__name__} at {'.'.join(path)!r}. A checkpoint holds "
+            "arrays, numbers, strings, None, and dicts, lists and tuples of them."
+        )
+
+    structure = json.dumps(encode(obj, ()), separators=(",", ":"))
+    # Other libraries look for "format" to tell the layout of the weights, which is torch's.
+    return arrays, {"format": "pt", _VERSION_KEY: str(FORMAT_VERSION), _STRUCTURE_KEY: structure}
+
+
+def join_structure(arrays: Mapping[str, Any], metadata: Mapping[str, str]) -> Any:
+    """Undoes ``split_structure``. A file from another program gives its arrays by name."""
+    if _VERSION_KEY not in metadata:
+        return dict(arrays)
+    if metadata[_VERSION_KEY] != str(FORMAT_VERSION):
+        raise ValueError(
+            f"it has format version {metadata[_VERSION_KEY]!r}, and this nnfront reads version "
+            f"{FORMAT_VERSION}. Upgrade nnfront"
+        )
+    unused = set(arrays)
+
+    def take(name: str) -> Any:
+        unused.remove(name)
+        return arrays[name]
+
+    def decode(node: Any, depth: int) -> Any:
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"nested over {_MAX_DEPTH} deep")
+        if not isinstance(node, (dict, list)):
+            return node
+        ((kind, body),) = dict.items(node)  # type: ignore[arg-type]
+        if kind in _SEQUENCES:
+            return _SEQUENCES[kind](decode(item, depth + 1) for item in body)
+        if kind in _MAPPINGS:
+            return _MAPPINGS[kind]((decode(k, depth + 1), decode(v, depth + 1)) for k, v in body)
+        if kind == "key":
+            return jax.random.wrap_key_data(np.asarray(take(body[0])), impl=body[1])
+        return {"array": lambda x: x, "scalar": lambda x: np.asarray(x)[()]}[kind](take(body))
+
+    try:
+        obj = decode(json.loads(metadata[_STRUCTURE_KEY]), 0)
+        if unused:
+            raise KeyError(min(unused))
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"its metadata does not match its arrays ({error!r})") from error
+    return obj
+
+
+def _storable(name: str, array: Any) -> np.ndarray[Any, Any]:
+    stored = np.asarray(array, order="C")
+    if stored.dtype.kind in "OSUMm" or stored.dtype.fields or stored.itemsize > 8:
+        raise TypeError(f"Cannot save {name!r}: safetensors has no dtype {stored.dtype}.")
+    return stored
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write a state dict, or dicts, lists and tuples of arrays and scalars, as safetensors.
+
+    A module or optimizer is saved as its ``state_dict()``. If the save fails or is interrupted,
+    an earlier file at ``path`` stays whole.
+    """
+    if isinstance(obj, (str, os.PathLike)) and not isinstance(path, (str, os.PathLike)):
+        raise TypeError("nn.save takes the object first and the path second.")
+    arrays, metadata = split_structure(obj)
+    stored = {name: _storable(name, array) for name, array in arrays.items()}
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: its folder does not exist.")
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+        draft, fresh = Path(folder, "draft"), Path(folder, "fresh")
+        safetensors.numpy.save_file(stored, draft, metadata)
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        # safetensors makes its files private, so take the mode that a plain write would give.
+        fresh.touch()
+        shutil.copymode(target if target.exists() else fresh, draft)
+        draft.replace(target)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what ``save`` wrote, or any safetensors file. Arrays come as NumPy arrays."""
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"Cannot load {os.fspath(path)!r}: it is a folder.")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+            return join_structure(arrays, file.metadata() or {})
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"Cannot load {os.fspath(path)!r}: it is damaged, or not a safetensors file "
+            f"({str(error)!r}). For files from PyTorch or Lua Torch, use legacy_compat.load."
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}.") from None

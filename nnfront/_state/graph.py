@@ -1,0 +1,204 @@
+"""The objects that a trace has met, each with the guard that finds it again."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType
+from typing import Any, Protocol
+
+import jax
+
+from .._arrays import host_array
+from . import guards, places
+from .guards import Guard, Test
+from .places import Access, Journal
+from .slot import Slot
+from .stateful import Registry, Stateful
+from .values import (
+    CONTAINERS,
+    compares_by_value,
+    is_constant,
+    is_host_array,
+    is_record,
+    one_level,
+    rebuild_tuple,
+)
+
+# These announce their own edits.
+ANCHORS = (Stateful, Registry, Slot)
+
+
+class Mode(enum.IntEnum):
+    """Which arrays become inputs of the compiled program. The others are constants of it."""
+
+    FIXED = 0  # none
+    NAMED = 1  # JAX arrays that were seen to change
+    STATE = 2  # JAX arrays
+    ARGUMENT = 3  # JAX and NumPy arrays
+
+
+class Inputs(Protocol):
+    def wants(self, label: str, array: jax.Array) -> bool:
+        """Whether a named array should be an input."""
+
+    def add(self, number: int, abstract: Any) -> jax.Array:
+        """A tracer for the array that the guards find under ``number``."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """``shown`` is what the traced function gets: ``value``, with tracers for input arrays."""
+
+    value: Any
+    shown: Any
+    label: str
+    mode: Mode
+    # None for a constant, which nothing can be looked up on.
+    number: int | None = None
+    children: dict[tuple[Access, Any], Node] = field(default_factory=dict)
+    pinned: bool = False
+    reach: float = -1
+
+
+class Graph:
+    """Without ``inputs``, as under ``nn.backward`` alone, no array is replaced."""
+
+    def __init__(self, inputs: Inputs | None) -> None:
+        self.inputs = inputs
+        self.journal = Journal()
+        self.guards: list[Guard] = []
+        self.found: guards.Found = {0: ()}
+        self.root = Node((), (), "", Mode.FIXED, 0)
+        self.by_id: dict[int, Node] = {}
+        self.references: list[Callable[[], Any]] = []
+
+    def guard(self, parent: Node, access: Access, key: Any, test: Test, label: str) -> None:
+        assert parent.number is not None
+        every_call = not isinstance(parent.value, ANCHORS)
+        self.guards.append(Guard(access.get, parent.number, key, test, label, every_call))
+
+    def reference(self, value: Any) -> Callable[[], Any]:
+        self.references.append(guards.reference(value))
+        return self.references[-1]
+
+    def pin(self, node: Node) -> None:
+        """Requires this very object or, if it is immutable, an equal one."""
+        if node.number is None or node.pinned:
+            return
+        node.pinned = True
+        if compares_by_value(node.value) and not isinstance(node.value, Stateful):
+            test = guards.equal_to(node.value)
+        else:
+            test = guards.identical_to(self.reference(node.value))
+        self.guard(node, places.ITSELF, None, test, node.label)
+
+    def node_of(self, value: Any, label: str) -> Node:
+        """The node of an object. One that no guard leads to is held by identity."""
+        if id(value) in self.by_id:
+            return self.by_id[id(value)]
+        node = self._meet(self.root, guards.FIXED, self.reference(value), value, label, Mode.FIXED)
+        node.pinned = True
+        return node
+
+    def child(self, parent: Node, access: Access, key: Any, label: str, mode: Mode) -> Node:
+        """The node of the value at a place. Where that has input arrays, tracers are put in."""
+        node = parent.children.get((access, key))
+        if node is None:
+            value = access.get(parent.value, key)
+            node = parent.children[access, key] = self._meet(
+                parent, access, key, value, label, mode
+            )
+            if node.shown is not value and access.set is not None:
+                entry = self.journal.note(parent.value, access, key, label)
+                entry.shown = node.shown
+                entry.put(node.shown)
+        return node
+
+    def _meet(
+        self, parent: Node, access: Access, key: Any, value: Any, label: str, mode: Mode
+    ) -> Node:
+        node = self.by_id.get(id(value)) or Node(value, value, label, mode)
+        if isinstance(value, jax.core.Tracer):
+            return node
+        is_new = node.number is None
+        self.guard(parent, access, key, self._test_for(node, mode), label)
+        announced = is_constant(value) or isinstance(value, ANCHORS)
+        every_call = self.guards[-1].every_call or not announced
+        self.guards[-1] = self.guards[-1]._replace(every_call=every_call, finds=node.number)
+        if is_new and node.number is not None and node.shown is value:
+            self._meet_parts(node)
+        return node
+
+    def _test_for(self, node: Node, mode: Mode) -> Test:
+        value = node.value
+        from_host = mode is Mode.ARGUMENT
+        if isinstance(value, jax.Array) or (from_host and is_host_array(value)):
+            if self.inputs is not None and (
+                mode >= Mode.STATE or (mode is Mode.NAMED and self.inputs.wants(node.label, value))
+            ):
+                return self._make_input(node, self.inputs, from_host)
+            return guards.identical_to(self.reference(value))
+        if is_constant(value) and not (from_host and _has_host_array(value)):
+            return guards.equal_to(value)
+        if node.number is None:
+            node.number = len(self.found)
+            self.found[node.number] = value
+            if not isinstance(value, (tuple, MethodType)):
+                self.by_id[id(value)] = node
+        if isinstance(value, FunctionType):
+            return guards.function_of(value.__code__, value.__globals__, node.number)
+        return guards.object_of(type(value), node.number)
+
+    def _make_input(self, node: Node, inputs: Inputs, from_host: bool) -> Test:
+        array = node.value if isinstance(node.value, jax.Array) else host_array(node.value)
+        number, abstract = len(self.found), jax.typeof(array)
+        self.found[number] = array
+        node.shown = inputs.add(number, abstract)
+        return guards.array_of(abstract, number, from_host)
+
+    def _meet_parts(self, node: Node) -> None:
+        """An immutable value is taken apart at once, as a copy must take the place of it."""
+        value, label = node.value, node.label
+        if isinstance(value, tuple):
+            self.guard(node, places.LENGTH, None, guards.equal_to(len(value)), f"len({label})")
+            access, count = places.MEMBER, len(value)
+            rebuild = functools.partial(rebuild_tuple, type(value))
+        elif node.mode >= Mode.STATE and (parts := _pytree_parts(value)):
+            self.guard(node, places.PYTREE, None, guards.type_equal_to(parts[1]), label)
+            access, count, rebuild = places.PYTREE, len(parts[0]), parts[1].unflatten
+            del self.by_id[id(value)]
+            node.pinned = True
+        else:
+            return
+        items = [self.child(node, access, i, f"{label}[{i}]", node.mode) for i in range(count)]
+        if any(item.shown is not item.value for item in items):
+            node.shown = rebuild([item.shown for item in items])
+
+    def forget_contents(self, node: Node) -> None:
+        """Drops the guards on a container. What was found through it is held by identity."""
+        objects = {key: child for (_, key), child in node.children.items()}
+        kept = []
+        for guard in self.guards:
+            child = objects.get(guard.key)
+            if guard.owner != node.number:
+                kept.append(guard)
+            elif child is not None and (child.number is not None or child.shown is not child.value):
+                referent = functools.partial(lambda value: value, child.value)
+                kept.append(guard._replace(get=guards.FIXED.get, key=referent))
+        self.guards = kept
+        node.pinned = False
+        self.pin(node)
+
+
+def _has_host_array(value: object) -> bool:
+    return any(map(_has_host_array, value)) if isinstance(value, tuple) else is_host_array(value)
+
+
+def _pytree_parts(value: object) -> tuple[list[Any], Any] | None:
+    # Records can be assigned to, so they are followed in place like dicts.
+    if isinstance(value, (*ANCHORS, *CONTAINERS)) or is_record(value):
+        return None
+    return one_level(value)

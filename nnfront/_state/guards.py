@@ -1,0 +1,108 @@
+"""Guards: what a trace assumed, as steps that can be walked again from a call's arguments.
+
+A walk fills ``found``, which maps numbers to the objects met on the way. Programs refer to state
+by those numbers, so an equal new model fits a program that was traced with another.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._arrays import host_array
+from .places import Access
+from .values import is_host_array, same
+
+Found = dict[int, Any]
+Test = Callable[[Any, Found], bool]
+
+
+class Guard(NamedTuple):
+    get: Callable[[Any, Any], Any]
+    owner: int
+    key: Any
+    test: Test
+    label: str
+    # False if any change to what it reads is announced through `edits.latest`.
+    every_call: bool
+    # The number under which it enters an object in `found`.
+    finds: int | None = None
+
+
+def first_failure(guards: Iterable[Guard], found: Found) -> str | None:
+    """The label of the first guard that does not hold."""
+    for get, owner, key, test, label, _, _ in guards:
+        if not test(get(found[owner], key), found):
+            return label
+    return None
+
+
+def reference(value: Any) -> Callable[[], Any]:
+    """Weak if possible, so that a compiled function keeps no model alive."""
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        return lambda: value
+
+
+# Reads the object behind a reference, whatever the owner.
+FIXED = Access(lambda _, referent: referent())
+
+
+def equal_to(expected: Any) -> Test:
+    return lambda value, _: value is expected or same(value, expected)
+
+
+def identical_to(referent: Callable[[], Any]) -> Test:
+    return lambda value, _: value is referent() and value is not None
+
+
+def object_of(kind: type, number: int) -> Test:
+    """Any object of this type at its first place, and the same one at each later place."""
+    return lambda value, found: type(value) is kind and found.setdefault(number, value) is value
+
+
+def function_of(code: Any, namespace: dict[str, Any], number: int) -> Test:
+    """Any function made from the same source. Its closure has guards of its own."""
+
+    def test(value: Any, found: Found) -> bool:
+        return (
+            getattr(value, "__code__", None) is code
+            and value.__globals__ is namespace
+            and found.setdefault(number, value) is value
+        )
+
+    return test
+
+
+def array_of(abstract: Any, number: int, from_host: bool) -> Test:
+    def test(value: Any, found: Found) -> bool:
+        if not isinstance(value, jax.Array):
+            if not (from_host and is_host_array(value)):
+                return False
+            value = host_array(value)
+        found[number] = value
+        return bool(jax.typeof(value) == abstract)
+
+    return test
+
+
+def bytes_of(snapshot: tuple[Any, ...]) -> Test:
+    """A NumPy array can be edited in place, so its contents are compared."""
+    dtype, shape, data = snapshot
+    expected = np.frombuffer(data, np.uint8)
+
+    def test(array: Any, _: Found) -> bool:
+        if (array.dtype, array.shape) != (dtype, shape):
+            return False
+        return np.array_equal(np.ascontiguousarray(array).reshape(-1).view(np.uint8), expected)
+
+    return test
+
+
+def type_equal_to(abstract: Any) -> Test:
+    return lambda value, _: bool(value == abstract)

@@ -1,0 +1,148 @@
+"""The kinds of place where a value is kept, and a journal that can undo writes to them."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .slot import type_of
+from .stateful import MISSING, Stateful, announce_edit, unwatched_attributes
+from .values import one_level
+
+
+class Access(NamedTuple):
+    """How to read ``(owner, key)`` and, if that is possible, write it. MISSING deletes."""
+
+    get: Callable[[Any, Any], Any]
+    set: Callable[[Any, Any, Any], None] | None = None
+
+
+def _mapping(owner: Any) -> Any:
+    return unwatched_attributes(owner) if isinstance(owner, Stateful) else owner
+
+
+def _set_item(owner: Any, key: Any, value: Any) -> None:
+    if isinstance(owner, Stateful):
+        announce_edit(owner, key, value)
+    if value is MISSING:
+        _mapping(owner).pop(key, None)
+    else:
+        _mapping(owner)[key] = value
+
+
+def _get_attribute(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except Exception:  # an empty cell raises ValueError, and a config object what it likes
+        return MISSING
+
+
+def _set_attribute(owner: Any, name: str, value: Any) -> None:
+    if value is MISSING:
+        delattr(owner, name)
+    else:
+        # Not setattr, which a frozen dataclass refuses.
+        (type if isinstance(owner, type) else object).__setattr__(owner, name, value)
+
+
+def _get_contents(owner: Any, _: None) -> tuple[Any, ...]:
+    """The items of a container. Those of a dict are its keys, then its values."""
+    items = _mapping(owner)
+    return (*items, *items.values()) if isinstance(items, dict) else tuple(items)
+
+
+def set_contents(owner: Any, _: None, contents: tuple[Any, ...]) -> None:
+    items = vars(owner) if isinstance(owner, Stateful) else owner
+    items.clear()
+    if isinstance(items, dict):
+        half = len(contents) // 2
+        for key, value in zip(contents[:half], contents[half:], strict=True):
+            items[key] = value
+    else:
+        (items.update if isinstance(items, set) else items.extend)(contents)
+
+
+def _get_position(owner: Any, position: int) -> Any:
+    return owner[position] if -len(owner) <= position < len(owner) else MISSING
+
+
+ITEM = Access(lambda owner, key: dict.get(owner, key, MISSING), _set_item)
+OWN = Access(lambda owner, name: unwatched_attributes(owner).get(name, MISSING), _set_item)
+ATTRIBUTE = Access(_get_attribute, _set_attribute)
+CLASS_ATTRIBUTE = Access(lambda owner, name: vars(owner).get(name, MISSING), _set_attribute)
+POSITION = Access(_get_position, operator.setitem)
+CONTENTS = Access(_get_contents, set_contents)
+NUMPY_BYTES = Access(
+    lambda array, _: (array.dtype, array.shape, array.tobytes()),
+    lambda array, _, old: np.copyto(array, np.frombuffer(old[2], old[0]).reshape(old[1])),
+)
+READ_ONLY = Access(_get_attribute)
+MEMBER = Access(operator.getitem)
+CLOSURE = Access(lambda function, position: function.__closure__[position])
+KEYS = Access(lambda owner, _: tuple(_mapping(owner)))
+LENGTH = Access(lambda owner, _: len(owner))
+ITSELF = Access(lambda owner, _: owner)
+SLOT_TYPE = Access(lambda slot, _: type_of(slot.array))
+# The structure of a custom pytree node for the key None, and otherwise one of its children.
+PYTREE = Access(lambda owner, key: (lambda c, s: s if key is None else c[key])(*one_level(owner)))
+
+
+@dataclass(slots=True)
+class Entry:
+    """A place, what it held before the trace, and what the traced function was shown there."""
+
+    owner: Any
+    access: Access
+    key: Any
+    label: str
+    before: Any
+    shown: Any
+    assigned: bool = False
+
+    def now(self) -> Any:
+        return self.access.get(self.owner, self.key)
+
+    def holds(self, value: Any) -> bool:
+        now = self.now()
+        if self.access is CONTENTS:
+            return len(now) == len(value) and all(map(operator.is_, now, value))
+        return bool(now == value) if self.access is NUMPY_BYTES else now is value
+
+    def put(self, value: Any) -> None:
+        if self.access.set is not None and not self.holds(value):
+            self.access.set(self.owner, self.key, value)
+
+    def grew(self) -> bool:
+        growable = self.access is CONTENTS and isinstance(self.owner, (list, set, deque))
+        return growable and len(self.owner) > len(self.before)
+
+
+class Journal:
+    """A traced function edits Python objects in place. This finds its edits and undoes them."""
+
+    def __init__(self) -> None:
+        self.entries: dict[tuple[int, Access, Any], Entry] = {}
+
+    def find(self, owner: Any, access: Access, key: Any = None) -> Entry | None:
+        return self.entries.get((id(owner), access, key))
+
+    def note(self, owner: Any, access: Access, key: Any, label: str) -> Entry:
+        entry = self.find(owner, access, key)
+        if entry is None:
+            value = access.get(owner, key)
+            entry = Entry(owner, access, key, label, value, value)
+            self.entries[id(owner), access, key] = entry
+        return entry
+
+    def changes(self) -> Iterator[Entry]:
+        return (e for e in self.entries.values() if e.assigned or not e.holds(e.shown))
+
+    def undo(self, keep: Callable[[Entry], bool]) -> None:
+        for entry in reversed(self.entries.values()):
+            if not keep(entry):
+                entry.put(entry.before)

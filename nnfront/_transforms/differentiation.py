@@ -1,0 +1,182 @@
+"""One run of a function under ``jax.vjp``, with gradients for the parameters that it reads.
+
+Which parameters those are shows only as it runs, and it must run just once. So the vjp is taken
+with respect to a dummy, and each parameter is *tapped* when it is read: an identity that also
+depends on the dummy, and whose backward hands over the gradient that arrives.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import set_current_trace
+
+from .._cell_base import unwrap
+from .._cells import Parameter
+from .._hooks import checked_replacement
+from .._state import edits
+from .._state.frames import Frame, Home, enclosing_frames, settle
+from .._state.interrupts import HeldInterrupts
+from .._state.slot import Slot
+from .._state.watch import Watch
+from .grad_mode import grad_mode
+from .sweep import Sweep
+
+Sink = Callable[[list[Any]], None]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _tap(sink: Sink, values: list[jax.Array], dummy: jax.Array) -> list[jax.Array]:
+    return values
+
+
+def _tap_forward(sink: Sink, values: list[Any], dummy: Any) -> Any:
+    return [value.value for value in values], None
+
+
+def _tap_backward(sink: Sink, _: None, grads: list[Any]) -> Any:
+    reached = [None if isinstance(grad, SymbolicZero) else grad for grad in grads]
+    if any(grad is not None for grad in reached):
+        sink(reached)
+    return reached, None
+
+
+_tap.defvjp(_tap_forward, _tap_backward, symbolic_zeros=True)
+
+
+class Differentiation(Frame):
+    """``wanted`` are the parameters to differentiate; None means all that are read."""
+
+    def __init__(self, wanted: set[Parameter] | None) -> None:
+        super().__init__()
+        self.differentiating = True
+        self.watch = Watch()
+        self.wanted = wanted
+        self.gradients: dict[Parameter, jax.Array] = {}
+        self.observed = False
+        self._taps: dict[Parameter, tuple[jax.Array, jax.Array]] = {}
+        self._latest_observers: dict[object, Sink] = {}
+
+    def differentiable(self, parameter: Parameter, value: jax.Array) -> jax.Array:
+        slot = parameter._slot
+        born_here = slot.home.frame is self
+        # The value of a copy leads back to the original by itself.
+        is_copy = slot.home.stand_in and parameter not in (self.wanted or ())
+        if born_here and (slot.home.realm != self.realm or is_copy):
+            return value
+        if parameter in self._taps and self._taps[parameter][0] is value:
+            return self._taps[parameter][1]
+        if born_here or slot in self.written:
+            # The value belongs to this trace, so the outer transforms must tap it here too.
+            frames, tapped = [f for f in _differentiations(self) if f.realm == self.realm], value
+        else:
+            frames, tapped = [self], super().differentiable(parameter, value)
+        # Not in the current trace, which may be the body of a scan.
+        with set_current_trace(self.trace):
+            for frame in frames:
+                if isinstance(tapped, jax.Array) and (
+                    frame.wanted is None or parameter in frame.wanted
+                ):
+                    sink = functools.partial(frame._add_gradient, parameter)
+                    (tapped,) = _tap(sink, [tapped], frame._dummy)
+        self._taps[parameter] = value, tapped
+        return tapped
+
+    def _add_gradient(self, parameter: Parameter, grads: list[Any]) -> None:
+        earlier = self.gradients.get(parameter)
+        self.gradients[parameter] = grads[0] if earlier is None else earlier + grads[0]
+
+    def observe(self, key: object, values: list[jax.Array], sink: Sink) -> list[jax.Array]:
+        """Passes the gradients of ``values`` to ``sink``, unless ``key`` is observed again."""
+        self._latest_observers[key] = sink
+
+        def deliver(grads: list[Any]) -> None:
+            if self._latest_observers[key] is sink:
+                self.observed = True
+                sink(grads)
+
+        tapped: list[jax.Array] = _tap(deliver, values, self._dummy)
+        return tapped
+
+    def run(
+        self,
+        call: tuple[Any, ...],
+        compute: Callable[[Any], tuple[Any, Any]],
+        inputs: Any,
+        cotangent_for: Callable[[Any], Any],
+    ) -> tuple[Any, Any, Any]:
+        """Differentiates ``compute(inputs)``, which calls the function and arguments in ``call``.
+
+        Returns the two results of ``compute``, output and auxiliary, and the inputs' gradients.
+        """
+        tracers: dict[int, Any] = {}
+        kept: list[Any] = []
+
+        def traced(dummy: jax.Array, inputs: Any) -> Any:
+            self._dummy = dummy
+            with self.active(), edits.fresh_jax_caches(self.compiling is not None), grad_mode(True):
+                edits.changed_gradient_mode(differentiating=True)
+                self.watch.start(call, [f"argument {i}" for i in range(len(call))])
+                output, aux = compute(inputs)
+                output = jax.tree.map(unwrap, output, is_leaf=lambda x: x is not unwrap(x))
+                kept.extend([aux, cotangent_for(output)])
+                self._sweep(Sweep(lambda tracer: tracers.setdefault(id(tracer), tracer)), kept)
+            return output, list(tracers.values())
+
+        try:
+            output, pullback, values = jax.vjp(traced, np.float32(0), inputs, has_aux=True)
+        except BaseException:
+            with HeldInterrupts():
+                self.watch.undo()
+            raise
+        finally:
+            edits.changed_gradient_mode()
+        with HeldInterrupts():
+            replacements = dict(zip(tracers, values, strict=True))
+            self._sweep(Sweep(lambda tracer: replacements.get(id(tracer), tracer)), kept)
+            self._hand_over()
+        aux, cotangent = kept
+        _, input_gradients = pullback(cotangent)
+        self._run_parameter_hooks()
+        return output, aux, input_gradients
+
+    def _sweep(self, sweep: Sweep, kept: list[Any]) -> None:
+        """Goes over everything that outlives this transform."""
+        sweep(kept)
+        sweep(self.written)
+        for made in self.born:
+            sweep.newborn(made)
+        for entry in list(self.watch.journal.changes()):
+            entry.put(sweep(entry.now()))
+
+    def _hand_over(self) -> None:
+        for made in self.born:
+            home: Home = settle(made)
+            object.__setattr__(made, "home" if isinstance(made, Slot) else "_home", home)
+        for slot, array in self.written.items():
+            slot.write(array)
+
+    def _run_parameter_hooks(self) -> None:
+        for parameter, grad in self.gradients.items():
+            for hook in list(parameter._hooks.values()):
+                replaced = hook.function(grad)
+                if replaced is not None:
+                    grad = checked_replacement(replaced, grad, "A Parameter's hook")
+            self.gradients[parameter] = grad
+
+
+def _differentiations(innermost: Frame | None) -> Sequence[Differentiation]:
+    """The differentiations from the outermost down to ``innermost``."""
+    if innermost is None:
+        return []
+    outer = _differentiations(innermost.parent)
+    return [*outer, innermost] if isinstance(innermost, Differentiation) else outer
+
+
+def running_differentiations() -> Sequence[Differentiation]:
+    return _differentiations(next(enclosing_frames(), None))

@@ -1,0 +1,188 @@
+"""A traced function, ready to run on whatever state its guards accept."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._random import global_stream
+from .._state import edits
+from .._state.graph import ANCHORS
+from .._state.guards import Found, first_failure
+from .._state.interrupts import HeldInterrupts
+from .._state.slot import Slot, type_of
+from .._state.templates import Parts
+from .._state.values import CONTAINERS
+from .tracing import STREAM, Tracing
+
+_is_lent = operator.attrgetter("lent")
+
+
+class Binding:
+    """The slots that a program found. They stay right while ``edits.latest`` is ``version``."""
+
+    def __init__(self, program: Program, found: Found, version: object) -> None:
+        self.version = version
+        self.donated: list[Slot] = [found[number] for number in program.donated]
+        self.kept: list[Slot] = [found[number] for number in program.kept]
+        self.updated: list[Slot] = [found[number] for number in program.updated]
+        self.cleared: list[Slot] = [found[number] for number in program.cleared]
+        self.changes_types = any(slot.array is not None for slot in self.cleared) or any(
+            type_of(slot.array) != abstract
+            for slot, abstract in zip(self.updated, program.updated_types, strict=True)
+        )
+        # When the model goes, its arrays must be free to go too.
+        release = weakref.WeakMethod(program.release)
+        self.anchors = {
+            number: weakref.ref(found[number], lambda _: (release() or _nothing)())
+            for number in program.anchors
+        }
+
+
+def _nothing() -> None:
+    pass
+
+
+class Program:
+    def __init__(self, tracing: Tracing, donate: bool, jax_options: dict[str, Any]) -> None:
+        watch, found = tracing.watch, tracing.watch.found
+        self.guards = watch.guards
+        self.every_call = [guard for guard in watch.guards if guard.every_call]
+        self.references = watch.references
+        self.result, self.edits = tracing.result, tracing.edits
+        self.updated, self.updated_types = tracing.updated, tracing.updated_types
+        self.cleared = tracing.cleared
+        self.host_errors = tracing.host_errors
+        self.sets_stream = tracing.stream.was_set
+        self.draws = 0 if self.sets_stream else tracing.stream.draws
+        self.reads_stream = STREAM in tracing.inputs
+        self.binding: Binding | None = None
+
+        # Objects that are written to must be as distinct as they were in the trace.
+        mutable = {n: value for n, value in found.items() if id(value) in watch.by_id}
+        self.distinct = [n for n, x in mutable.items() if isinstance(x, (*ANCHORS, *CONTAINERS))]
+        self.containers = [n for n in self.distinct if not isinstance(found[n], ANCHORS)]
+        self.anchors = sorted(_anchors_in_use(tracing, set(self.distinct) - set(self.containers)))
+
+        slots = [n for n in tracing.inputs if isinstance(found.get(n), Slot)]
+        # A host hook may look at the module while the program runs.
+        types = dict(zip(self.updated, self.updated_types, strict=True))
+        donate = donate and self.host_errors is None
+        self.donated = [n for n in slots if donate and types.get(n) == type_of(found[n].array)]
+        self.kept = sorted(set(slots) - set(self.donated))
+        self.arrays = sorted(set(tracing.inputs) - set(slots) - {STREAM})
+        # Closed-over arrays are passed in, as XLA is slow to compile large constants.
+        self.constants = [x for x in tracing.constants if _is_on_device(x)]
+        order = [*self.donated, *self.kept, *self.arrays, *([STREAM] * self.reads_stream)]
+        self.function = jax.jit(
+            _pure_function(tracing, order), donate_argnums=0 if self.donated else (), **jax_options
+        )
+
+    def is_dead(self) -> bool:
+        """Whether an object that a guard asks for no longer exists."""
+        return any(reference() is None for reference in self.references)
+
+    def release(self) -> None:
+        self.binding = None
+
+    def match(self, call: tuple[Any, ...]) -> tuple[Binding, Found] | str:
+        """The state to run on or, if the program does not fit, the name of what differs."""
+        binding, version = self.binding, edits.latest
+        if binding is not None and binding.version is version:
+            found = {number: reference() for number, reference in binding.anchors.items()}
+            found[0] = call
+            if first_failure(self.every_call, found) is None and (
+                not self.edits or _all_distinct(found, self.containers)
+            ):
+                return binding, found
+        found = {0: call}
+        failure = first_failure(self.guards, found)
+        if failure is None and not _all_distinct(found, self.distinct):
+            failure = "which objects are shared"
+        return (self.bind(found, version), found) if failure is None else failure
+
+    def bind(self, found: Found, version: object) -> Binding:
+        binding = self.binding = Binding(self, found, version)
+        return binding
+
+    def run(self, binding: Binding, found: Found) -> Any:
+        if any(map(_is_lent, binding.donated)):
+            _take_ownership([slot for slot in binding.donated if slot.lent])
+        donated = [slot.array for slot in binding.donated]
+        others = [slot.array for slot in binding.kept]
+        others += [found[number] for number in self.arrays]
+        with HeldInterrupts():
+            if self.reads_stream or self.draws:
+                others += [global_stream.take(self.draws)] * self.reads_stream
+            outputs = self.function(donated, others, self.constants)
+            if self.host_errors is not None:
+                jax.block_until_ready(outputs)
+                jax.effects_barrier()
+            result = self._write_back(binding, found, outputs)
+        if self.host_errors:
+            first = self.host_errors[0]
+            self.host_errors.clear()
+            raise first
+        return result
+
+    def _write_back(self, binding: Binding, found: Found, outputs: list[jax.Array]) -> Any:
+        for slot, array in zip(binding.updated, outputs, strict=False):
+            slot.array = array
+        if binding.changes_types:
+            for slot in binding.cleared:
+                slot.array = None
+            edits.changed_layout()
+        if self.sets_stream:
+            global_stream.set(np.asarray(outputs[-1]))
+        parts = Parts(outputs[len(binding.updated) :], found)
+        result = self.result.build(parts)
+        for owner, access, key, value in self.edits:
+            assert access.set is not None
+            access.set(found[owner], key, value.build(parts))
+        if edits.baked:
+            edits.forget_baked(binding.updated + binding.cleared)
+        return result
+
+
+def _anchors_in_use(tracing: Tracing, anchors: set[int]) -> set[int]:
+    """The modules and cells that a call needs when only the ``every_call`` guards are walked."""
+    used = {edit.owner for edit in tracing.edits} | tracing.returned
+    for guard in tracing.watch.guards:
+        if guard.every_call:
+            used |= {guard.owner, guard.finds}
+    return used & anchors
+
+
+def _all_distinct(found: Found, numbers: list[int]) -> bool:
+    return len({id(found[number]) for number in numbers}) == len(numbers)
+
+
+def _is_on_device(constant: object) -> bool:
+    return not isinstance(constant, np.ndarray) and isinstance(constant, jax.Array)
+
+
+def _take_ownership(slots: list[Slot]) -> None:
+    """Gives each slot a copy to donate, so that the array which others hold survives."""
+    copies = jax.device_put([slot.array for slot in slots], may_alias=False)
+    for slot, copy in zip(slots, copies, strict=True):
+        slot.array = copy
+        slot.lent = False
+
+
+def _pure_function(tracing: Tracing, order: list[int]) -> Callable[..., list[jax.Array]]:
+    jaxpr, inputs = tracing.jaxpr, tracing.inputs
+    embedded = [None if _is_on_device(x) else x for x in tracing.constants]
+
+    def run(donated: list[Any], others: list[Any], passed: list[Any]) -> list[jax.Array]:
+        by_number = dict(zip(order, donated + others, strict=True))
+        remaining = iter(passed)
+        constants = [next(remaining) if x is None else x for x in embedded]
+        return jax.core.eval_jaxpr(jaxpr, constants, *(by_number[number] for number in inputs))
+
+    run.__name__ = run.__qualname__ = tracing.name
+    return run

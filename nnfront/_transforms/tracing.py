@@ -1,0 +1,215 @@
+"""Tracing a function once, into a pure computation and the guards and edits that go with it.
+
+The state that a function uses is known only after it has run. So each array gets a placeholder
+equation when it is first read, and those become the inputs of the finished jaxpr.
+"""
+
+from __future__ import annotations
+
+import random
+import warnings
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive, set_current_trace
+
+from .._random import Stream
+from .._state import edits, guards, places
+from .._state.frames import Frame
+from .._state.interrupts import HeldInterrupts
+from .._state.slot import Slot
+from .._state.stateful import Stateful, home_of
+from .._state.templates import Existing, Maker, Static, Template
+from .._state.values import CONTAINERS, buried_in, is_record
+from .._state.watch import Watch, generator_state
+
+# The number of the input that holds the random stream's state.
+STREAM = -1
+
+_placeholder = Primitive("nnfront_state")
+_placeholder.def_abstract_eval(lambda *, number, abstract: abstract)
+
+
+class Edit(NamedTuple):
+    """A write to a Python object, which each call repeats."""
+
+    owner: int
+    access: places.Access
+    key: Any
+    value: Template
+
+
+@dataclass
+class NamedArrays:
+    """A named array is a constant, which Python can branch on, until it is seen to change."""
+
+    last_seen: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    changing: set[str] = field(default_factory=set)
+    needed_by_python: bool = False
+
+    def is_changing(self, label: str, array: jax.Array) -> bool:
+        if self.last_seen.setdefault(label, guards.reference(array))() is not array:
+            self.changing.add(label)
+        return label in self.changing and not self.needed_by_python
+
+
+class Tracing(Frame):
+    """The frame of ``nn.jit``. After ``run`` it holds everything that a program is made from."""
+
+    stream: Stream
+
+    def __init__(self, name: str, named_arrays: NamedArrays) -> None:
+        super().__init__()
+        self.name = name
+        self.returned: set[int] = set()
+        self.compiling = self
+        self.watch = Watch(self)
+        self.stream = Stream(lambda: self.add(STREAM, jax.core.ShapedArray((4,), np.uint32)))
+        self.named_arrays = named_arrays
+        self.traced_a_named_array = False
+        self.tracers: dict[int, jax.Array] = {}
+        self.baked = False
+        self.on_mesh = not jax.sharding.get_abstract_mesh().empty
+        self.host_errors: list[BaseException] | None = None
+        self.updated: list[int] = []
+        self.cleared: list[int] = []
+
+    def wants(self, label: str, array: jax.Array) -> bool:
+        changing = self.named_arrays.is_changing(label, array)
+        self.traced_a_named_array |= changing
+        return changing
+
+    def add(self, number: int, abstract: Any) -> jax.Array:
+        if number not in self.tracers:
+            self.on_mesh |= not abstract.sharding.mesh.empty
+            with set_current_trace(self.trace):
+                self.tracers[number] = _placeholder.bind(number=number, abstract=abstract)
+        return self.tracers[number]
+
+    def read_outside(self, slot: Slot) -> jax.Array | None:
+        number = self.watch.slot_read(slot).number
+        assert number is not None
+        return None if slot.array is None else self.add(number, jax.typeof(slot.array))
+
+    def add_host_hook(self, arguments: list[Any]) -> list[BaseException]:
+        """The callback keeps the modules that it was traced with, so no others may fit."""
+        self.watch.pin_all(arguments)
+        if self.host_errors is None:
+            self.host_errors = []
+        return self.host_errors
+
+    def run(
+        self, call: tuple[Any, ...], labels: list[str], keywords: list[str], static: Collection[int]
+    ) -> None:
+        def traced() -> list[Any]:
+            with self.active(), edits.fresh_jax_caches(True):
+                function, *values = self.watch.start(call, labels, static)
+                count = len(values) - len(keywords)
+                result = function(
+                    *values[:count], **dict(zip(keywords, values[count:], strict=True))
+                )
+                return self._collect(result)
+
+        generators = [(source, generator_state(source)) for source in (random, np.random)]
+        try:
+            closed = jax.make_jaxpr(traced)()
+        finally:
+            with HeldInterrupts():
+                self.watch.undo()
+        if any(generator_state(g) != state for g, state in generators + self.watch.generators):
+            warnings.warn(
+                f"{labels[0]} drew from `random` or `np.random` while nn.jit traced it, so every "
+                "call will get those same numbers. Draw with jax.random and nn.next_key(), or "
+                "pass the numbers as an array.",
+                stacklevel=5,
+            )
+        self._make_inputs(closed)
+
+    def _collect(self, result: Any) -> list[Any]:
+        """The outputs: the updated slots, the leaves of the templates, and a stream that was set."""
+        maker = _OutputMaker(self)
+        self.result = maker.make(result, "the result")
+        changes = [e for e in self.watch.journal.changes() if not self.watch.is_outside_log(e)]
+        self.edits = [self._edit(entry, maker) for entry in changes]
+        arrays = []
+        for slot, array in list(self.written.items()):
+            number = self.watch.node_of(slot, "an array").number
+            assert number is not None
+            if array is not None:
+                if array is not self.tracers.get(number):
+                    self.updated.append(number)
+                    arrays.append(array)
+            elif slot.array is not None or not self.watch.was_read(slot):
+                self.cleared.append(number)
+        self.updated_types = [jax.typeof(array) for array in arrays]
+        stream = [self.stream.take(0)] if self.stream.was_set else []
+        self.watch.finish()
+        return [*arrays, *maker.leaves, *stream]
+
+    def _edit(self, entry: places.Entry, maker: Maker) -> Edit:
+        if entry.access is places.NUMPY_BYTES:
+            raise RuntimeError(
+                f"nn.jit cannot repeat the write to the NumPy array {entry.label}. "
+                "Keep the values in an nn.Buffer, or make the write outside the compiled function."
+            )
+        owner = self.watch.by_id[id(entry.owner)].number
+        assert owner is not None
+        if isinstance(entry.now(), jax.Array):
+            self.named_arrays.changing.add(entry.label)
+        return Edit(owner, entry.access, entry.key, maker.make(entry.now(), entry.label))
+
+    def _make_inputs(self, closed: Any) -> None:
+        jaxpr = closed.jaxpr
+        placeholders = [eqn for eqn in jaxpr.eqns if eqn.primitive is _placeholder]
+        self.inputs: list[int] = [eqn.params["number"] for eqn in placeholders]
+        self.constants: list[Any] = list(closed.consts)
+        self.jaxpr = jaxpr.replace(
+            invars=[eqn.outvars[0] for eqn in placeholders],
+            eqns=[eqn for eqn in jaxpr.eqns if eqn.primitive is not _placeholder],
+        )
+
+
+class _OutputMaker(Maker):
+    """Objects that the function made are made again by each call. Others keep their identity."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__()
+        self.tracing, self.watch = tracing, tracing.watch
+
+    def _is_new(self, value: Stateful | Slot) -> bool:
+        return (value.home if isinstance(value, Slot) else home_of(value)).frame is self.tracing
+
+    def _is_traced(self, value: Any) -> bool:
+        return isinstance(value, jax.core.Tracer) or self._is_new(value)
+
+    def rebinds(self, value: Any) -> bool:
+        return any(map(self._is_traced, buried_in(value)))
+
+    def special(self, value: Any, path: str) -> Template | None:
+        if isinstance(value, jax.core.Tracer):
+            return self.leaf(value, path)
+        node = self.watch.by_id.get(id(value))
+        if node is None and isinstance(value, (Stateful, Slot)):
+            if self._is_new(value):
+                return None
+            node = self.watch.node_of(value, path)
+        if node is not None and node.number is not None:
+            self.tracing.returned.add(node.number)
+            return Existing(node.number)
+        if isinstance(value, (tuple, np.ndarray, *CONTAINERS)) or is_record(value):
+            return None
+        # Whatever is not rebuilt goes on referring to the objects that this trace saw.
+        self.watch.opaque.append(value)
+        return None if self.rebinds(value) else Static(value)
+
+    def _reduced(self, value: Any, path: str) -> Template:
+        try:
+            return super()._reduced(value, path)
+        except TypeError as error:
+            raise RuntimeError(
+                f"nn.jit cannot hand back {path}: it is a {type(value).__name__} with traced "
+                "arrays inside. Use arrays, lists, tuples, dicts or dataclasses."
+            ) from error
