@@ -10,12 +10,16 @@ class CheckpointError(ValueError):
     __module__ = "legacy_compat"
 
 
+class Truncated(CheckpointError):
+    """The file ends too soon."""
+
+
 def damaged(cause: str) -> CheckpointError:
     return CheckpointError(f"the file is damaged: {cause}")
 
 
 def truncated(cause: str) -> CheckpointError:
-    return CheckpointError(f"the file is truncated: {cause}. Download or copy it again.")
+    return Truncated(f"the file is truncated: {cause}. Download or copy it again.")
 
 
 def printable(text: str, limit: int = 200) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import CLASS_DTYPES
-from ..errors import CheckpointError, damaged
+from ..errors import CheckpointError, Truncated, damaged
 from ..limits import MAX_DIMENSIONS, Recursion, unwind
 from ..records import Checkpoint, Reading, Record, decode_text
 from ..source import Source
@@ -42,14 +42,14 @@ def read(source: Source, reading: Reading) -> Checkpoint:
         try:
             return Checkpoint(_Parser(fields, reading).parse(), label, "Lua Torch")
         except CheckpointError as error:
-            failures.append((fields.understood, error))
+            failures.append(((fields.objects_read, isinstance(error, Truncated)), error))
     raise max(failures, key=lambda failure: failure[0])[1]
 
 
 class _Binary:
     def __init__(self, source: Source, long_code: str = "q") -> None:
         self.source, self._long_code = source, long_code
-        self.understood = 0
+        self.objects_read = 0
 
     def integer(self) -> int:
         return int(self.source.unpack("<i")[0])
@@ -184,7 +184,7 @@ class _Parser:
         name = decode_text(fields.string())
         if name.startswith("V "):  # The earliest files have no version.
             name = decode_text(fields.string())
-        fields.understood += 1
+        fields.objects_read += 1
         if name in _TENSORS:
             return (yield from self._tensor(_TENSORS[name]))
         if name in _STORAGES:
