@@ -7,7 +7,16 @@ A reader in ``formats`` parses a file into plain data, unread tensors and inert 
 
 from .errors import CheckpointError
 from .loading import load
-from .placeholders import Placeholder
+from .placeholders import ModulePlaceholder, Placeholder
 from .sparse import SparseTensor
+from .weights import LoadReport, load_into
 
-__all__ = ["CheckpointError", "Placeholder", "SparseTensor", "load"]
+__all__ = [
+    "CheckpointError",
+    "LoadReport",
+    "ModulePlaceholder",
+    "Placeholder",
+    "SparseTensor",
+    "load",
+    "load_into",
+]

@@ -8,6 +8,8 @@ import numpy as np
 from .errors import CheckpointError
 from .formats.torch_names import TORCH_DTYPES
 from .limits import Recursion, byte_allowance, unwind, value_allowance
+from .modules import names
+from .modules.rebuilding import ModuleBuilder
 from .placeholders import (
     DictPlaceholder,
     ListPlaceholder,
@@ -18,6 +20,7 @@ from .placeholders import (
 from .records import Global, Record, optimizer_state
 from .sparse import SavedSparse
 from .tensors import Array, Storage, Tensor
+from .walking import is_tensor
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
@@ -32,15 +35,27 @@ class Builder:
         self._view_limit = byte_allowance(file_size)
         self._built: dict[int, tuple[Any, Any]] = {}
         self._buffers: dict[Storage, Array] = {}
+        self._modules = ModuleBuilder(self)
 
     def build(self, node: Any) -> Any:
         return unwind(self.value(node))
+
+    def dense(self, node: Any) -> Any:
+        """A tensor that is about to be copied, read without keeping its storage."""
+        if not is_tensor(node):
+            return self.build(node)
+        self.bytes.spend(node.nbytes, f"a tensor of shape {node.shape}")
+        if type(node) is SavedSparse:
+            return self.build(node).todense()
+        return node.read() if type(node) is Tensor else node
 
     def remember(self, node: Any, value: Any) -> Any:
         # Holding the node keeps its id from being used again.
         return self._built.setdefault(id(node), (node, value))[1]
 
     def value(self, node: Any) -> Recursion[Any]:
+        if type(node) is Tensor and (cell := self._modules.alias(node)) is not None:
+            return cell
         if id(node) in self._built:
             return self._built[id(node)][1]
         match node:
@@ -57,6 +72,8 @@ class Builder:
             case set() | frozenset():
                 members = yield from self._each(node)
                 return self.remember(node, type(node)(map(_hashable, members)))
+            case Record() if node.is_module:
+                return (yield from self._modules.build(node))
             case Record():
                 return (yield from self._record(node))
             case Global():
@@ -96,7 +113,9 @@ class Builder:
     def _global(self, name: str) -> Any:
         if name in self.classes:
             return self.classes[name]
-        return TORCH_DTYPES[name] if name in TORCH_DTYPES else Placeholder(name)
+        if name in TORCH_DTYPES:
+            return TORCH_DTYPES[name]
+        return names.layer_class(name) or names.function(name) or Placeholder(name)
 
     def _record(self, record: Record) -> Recursion[Any]:
         if self.classes.get(record.name) is not None:

@@ -37,8 +37,8 @@ def blaming(file_name: str) -> Iterator[None]:
     except CheckpointError as error:
         message = f"{printable(file_name, 1000)}: {printable(str(error), 1000)}"
         raise CheckpointError(message).with_traceback(error.__traceback__) from error.__cause__
-    except (OSError, MemoryError):
-        raise  # The machine's trouble, not the file's.
+    except (OSError, MemoryError, UserWarning):
+        raise  # Not the file's fault.
     except Exception as error:
         cause = damaged(printable(f"{type(error).__name__}: {error}"))
         raise CheckpointError(f"{printable(file_name, 1000)}: {cause}") from error

@@ -3,6 +3,8 @@
 from itertools import islice
 from typing import Any, NoReturn
 
+import nnfront as nn
+
 from .errors import printable
 
 _SLOTS = ("saved_class", "saved_args", "saved_state")
@@ -103,3 +105,33 @@ def can_be_attribute(owner: object, name: Any) -> bool:
     if type(name) is not str or (name.startswith("__") and name.endswith("__")):
         return False
     return not hasattr(type(owner), name)
+
+
+class ModulePlaceholder(nn.Module):
+    """A module whose code nnfront does not have. Its weights and children work; it cannot run.
+
+    Attributes:
+        saved_class: The name in the file, such as ``"models.Net"``.
+        saved_state: Saved attributes whose names a ``Module`` has its own use for, or ``None``.
+    """
+
+    __module__ = "legacy_compat"
+
+    # Declared here so that a file cannot set them.
+    saved_class: str = ""
+    saved_state: Any = None
+    _obstacle: str | None = None
+
+    def __init__(self, saved_class: str, obstacle: str | None = None) -> None:
+        super().__init__()
+        self.saved_class, self._obstacle = saved_class, obstacle
+
+    def forward(self, *args: Any, **kwargs: Any) -> NoReturn:
+        reason = self._obstacle or "code is never loaded from a checkpoint"
+        raise NotImplementedError(
+            f"{printable(self.saved_class)} is a placeholder and cannot run: "
+            f"{printable(reason, 500)}. {how_to_bind(self.saved_class)}"
+        )
+
+    def extra_repr(self) -> str:
+        return printable(self.saved_class)

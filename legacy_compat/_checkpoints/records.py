@@ -26,6 +26,9 @@ class Record:
     is_call: bool = False
     items: list[Any] | None = None
     entries: dict[Any, Any] | None = None
+    # For a Lua layer: the class that stands for it, or else why ours will not do.
+    layer: type | None = None
+    obstacle: str | None = None
 
     @property
     def attributes(self) -> dict[Any, Any]:

@@ -34,6 +34,7 @@ def check_entry(folder, entry):
         apply_check(loaded, check, arrays)
 
 
+@pytest.mark.filterwarnings("ignore:log_softmax. no dim")  # As in torch.
 @cases(is_damaged=False)
 def test_file_loads_as_recorded(entry):
     check_entry(CORPUS, entry)

@@ -8,6 +8,7 @@ import numpy as np
 from ..dtypes import CLASS_DTYPES
 from ..errors import CheckpointError, Truncated, damaged
 from ..limits import MAX_DIMENSIONS, Recursion, unwind
+from ..lua.translation import translate
 from ..records import Checkpoint, Reading, Record, decode_text
 from ..source import Source
 from ..tensors import Storage, Tensor
@@ -115,7 +116,9 @@ class _Parser:
     def parse(self) -> Any:
         content = unwind(self._value())
         self._fields.finish()
-        return self._with_lists(content)
+        content = self._with_lists(content)
+        translate(self._records, self._reading)
+        return content
 
     def _value(self) -> Recursion[Any]:
         fields = self._fields
@@ -182,8 +185,9 @@ class _Parser:
     def _object(self, index: int) -> Recursion[Any]:
         fields = self._fields
         name = decode_text(fields.string())
+        version = "V 0"
         if name.startswith("V "):  # The earliest files have no version.
-            name = decode_text(fields.string())
+            version, name = name, decode_text(fields.string())
         fields.objects_read += 1
         if name in _TENSORS:
             return (yield from self._tensor(_TENSORS[name]))
@@ -198,6 +202,8 @@ class _Parser:
                 table[position] = yield self._value()
             return table
         record = self._shared[index] = self._record(name)
+        if name == "nn.DataParallelTable" and version not in ("V 0", "V 1"):
+            yield self._value()  # The numbers of its GPUs.
         record.state = yield self._value()
         return record
 

@@ -1,5 +1,6 @@
 """The allow-list's names from torch: each way in which it has pickled a tensor."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -39,17 +40,26 @@ def storage_dtype(cls: Global) -> np.dtype[Any]:
 def set_tensor_state(tensor: Tensor, state: Any) -> None:
     """Before torch 0.4, a tensor or a variable could be made empty and then filled."""
     match state:
-        case (Tensor() as data, _, _, requires_grad, _):
+        case (Tensor() as data, _, hooks, requires_grad, _):
+            _warn_of(hooks)
             filled = replace(data, requires_grad=requires_grad is True)
         case (Tensor() as storage, offset, shape, strides):
             filled = _old_view(storage, offset, shape, strides)
         case (None, _, _, _):
             return
-        case (bool(requires_grad), _, _):
+        case (bool(requires_grad), _, hooks):
+            _warn_of(hooks)
             filled = replace(tensor, requires_grad=requires_grad)
         case _:
             raise damaged("the state of a tensor is in no known form")
     vars(tensor).update(vars(filled))
+
+
+def _warn_of(hooks: Any) -> None:
+    """Up to 0.4, torch pickled the gradient hooks of a tensor."""
+    if isinstance(hooks, dict) and hooks:
+        message = "A tensor was saved with a gradient hook, which is not loaded. Register it again."
+        warnings.warn(message, stacklevel=1)
 
 
 def _old_view(storage: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
@@ -75,7 +85,8 @@ def _tensor_v1(reading: Reading, args: Args) -> Tensor:
 def _tensor_v2(reading: Reading, args: Args, dtype: Any = None) -> Tensor:
     if not 6 <= len(args) <= 7 or type(args[0]) is not Tensor:
         raise damaged("a tensor is in no known form")
-    offset, shape, strides, requires_grad, _hooks, *flags = args[1:]
+    offset, shape, strides, requires_grad, hooks, *flags = args[1:]
+    _warn_of(hooks)
     tensor = args[0].view(offset, shape, strides, dtype)
     tensor.requires_grad = requires_grad is True
     if flags and isinstance(flags[0], dict):

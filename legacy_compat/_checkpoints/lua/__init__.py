@@ -1,0 +1,1 @@
+"""The networks of Lua Torch's ``nn`` package, as nnfront modules."""
