@@ -124,7 +124,7 @@ class GroupedOptimizer(Optimizer):
             raise ValueError(
                 f"Cannot load this state into {type(self).__name__}: {error}"
             ) from None
-        counts = [saved.count for saved in loaded if saved.count is not None]
+        counts = [saved.steps_taken for saved in loaded if saved.steps_taken is not None]
         if not counts and any(group.schedule() for group in self.param_groups):
             warnings.warn(
                 "The saved state does not say how many steps were taken, so the learning rate "

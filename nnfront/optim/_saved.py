@@ -20,7 +20,7 @@ class SavedGroup(NamedTuple):
     settings: dict[str, Any]
     writes: Writes
     # The number of steps that the optimizer had taken, if the state tells.
-    count: int | None
+    steps_taken: int | None
 
 
 def read_groups(

@@ -51,7 +51,8 @@ def _number(name: str, value: Any) -> float:
 def split_rate(lr: Any) -> jax.Array:
     """Three float32 terms whose sum is ``lr``, so that a Python float reads back unchanged."""
     if isinstance(lr, jax.Array) and lr.size == 1:
-        return _split_array(detach(lr))
+        split: jax.Array = _split_array(detach(lr))
+        return split
     rest = _number("lr", lr)
     if not math.isfinite(rest):
         raise ValueError(f"An optimizer's lr must be finite, but got {rest}.")

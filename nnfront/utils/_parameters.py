@@ -43,7 +43,7 @@ def _set_gradients(parameters: list[Parameter], grads: list[jax.Array]) -> None:
 
 @partial(jax.jit, static_argnums=2)
 def _clip_norm(
-    grads: list[jax.Array], max_norm: Any, order: float
+    grads: list[jax.Array], max_norm: Any, order: Any
 ) -> tuple[list[jax.Array], jax.Array]:
     wide = [grad.astype(jnp.promote_types(grad.dtype, jnp.float32)) for grad in grads]
     norms = jnp.stack([jnp.linalg.vector_norm(grad, ord=order) for grad in wide])

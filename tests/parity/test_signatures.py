@@ -58,7 +58,10 @@ def shared_callables():
 def documented(builtin):
     """A function with the signature that heads the docstring of one written in C."""
     heading = re.search(r"\w+\((.*?)\)\s*->", builtin.__doc__, re.DOTALL)
-    return eval(f"lambda {' '.join(heading[1].split())}: None")
+    parameters = " ".join(heading[1].split())
+    if builtin.__name__ == "scaled_dot_product_attention":
+        parameters = parameters.replace("scale=", "*, scale=")  # as torch enforces it
+    return eval(f"lambda {parameters}: None")
 
 
 def spelt_out(path):
