@@ -31,8 +31,9 @@ __all__ = [
 
 Gradients = tuple[jax.Array, jax.Array]
 
-_BCE_EPSILON = 1e-12
+_THNN_EPSILON = 1e-12
 _BCE_LOWEST_LOG = -100.0
+_BCE_LOWEST_VARIANCE = float(np.float32(1e-12))  # torch rounds it so for float64 too.
 
 
 def _check_alike(where: str, input: jax.Array, target: jax.Array, reduction: str) -> None:
@@ -182,7 +183,7 @@ def binary_cross_entropy(
 
 def _bce_logs(input: jax.Array, thnn: bool) -> tuple[jax.Array, jax.Array]:
     """``log(input)`` and ``log(1 - input)``, both finite and with finite tangents."""
-    at_zero = math.log(_BCE_EPSILON) if thnn else _BCE_LOWEST_LOG
+    at_zero = math.log(_THNN_EPSILON) if thnn else _BCE_LOWEST_LOG
     log_yes = jnp.where(input == 0, at_zero, jnp.log(jnp.where(input == 0, 1, input)))
     log_no = jnp.where(input == 1, at_zero, jnp.log1p(-jnp.where(input == 1, 0, input)))
     return (log_yes if thnn else jnp.maximum(log_yes, _BCE_LOWEST_LOG)), log_no
@@ -222,7 +223,7 @@ def _bce_backward(
     grad = _bce_weighted(spread_gradient(grad, input.shape, reduction), input, target, weight, thnn)
     if thnn:
         # The maximum keeps a compiler from folding the epsilon into the 1, where it would vanish.
-        variance = (input + _BCE_EPSILON) * (jnp.maximum(1 - input, 0) + _BCE_EPSILON)
+        variance = (input + _THNN_EPSILON) * (jnp.maximum(1 - input, 0) + _THNN_EPSILON)
     else:
-        variance = jnp.maximum(input * (1 - input), _BCE_EPSILON)
+        variance = jnp.maximum(input * (1 - input), _BCE_LOWEST_VARIANCE)
     return grad * (input - target) / variance, grad * (jnp.log1p(-input) - jnp.log(input))

@@ -6,7 +6,9 @@ import jax
 
 from .. import functional as F
 from .._arrays import ArrayLike
+from ..functional._chunking import LinearCrossEntropyOptions
 from ..functional._ctc import Lengths
+from .classifier_loss import AdaptiveLogSoftmaxWithLoss, LinearCrossEntropyLoss
 from .loss_base import Loss, WeightedLoss
 from .margin_loss import (
     CosineEmbeddingLoss,
@@ -19,6 +21,7 @@ from .margin_loss import (
 )
 
 __all__ = [
+    "AdaptiveLogSoftmaxWithLoss",
     "BCELoss",
     "BCEWithLogitsLoss",
     "CTCLoss",
@@ -29,6 +32,8 @@ __all__ = [
     "HuberLoss",
     "KLDivLoss",
     "L1Loss",
+    "LinearCrossEntropyLoss",
+    "LinearCrossEntropyOptions",
     "MSELoss",
     "MarginRankingLoss",
     "MultiLabelMarginLoss",

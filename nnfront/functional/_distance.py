@@ -87,6 +87,8 @@ def normalize(
         )
     result = _normalize(input, p=2 if p in ("fro", None) else p, dim=dim, eps=eps)
     if out is not None:
+        if out.shape != result.shape:
+            raise ValueError(f"normalize: out must have shape {result.shape}, got {out.shape}")
         out.copy_(result)
     return result
 
