@@ -30,7 +30,8 @@ def _draw_kept(input: jax.Array, key: jax.Array, p: jax.Array, mask_rank: int) -
     """1 for what is kept and 0 for the rest, drawn apart along the first ``mask_rank`` axes."""
     shape = input.shape[:mask_rank] + (1,) * (input.ndim - mask_rank)
     kept = jax.random.uniform(key, shape, jnp.float32) >= p
-    return ops.nan_where(~((p >= 0) & (p <= 1)), kept.astype(input.dtype))
+    # Not `nan_where`: XLA turns a product with a mask into a choice, which would lose the NaN.
+    return jnp.where((p >= 0) & (p <= 1), kept.astype(input.dtype), jnp.nan)
 
 
 @widened("dropout", "mask_rank")

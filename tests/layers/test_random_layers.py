@@ -70,6 +70,10 @@ def test_a_traced_rate_works_and_a_bad_one_gives_nan():
     assert np.isnan(drop(np.float32(1.5))).all()
 
 
+def test_dropout_does_not_hide_nan():
+    assert np.isnan(F.dropout(np.full(100, np.nan, np.float32))).all()
+
+
 def test_alpha_dropout_keeps_mean_and_variance():
     x = np.random.default_rng(0).standard_normal(COUNT).astype(np.float32)
     output = np.asarray(nn.AlphaDropout(0.3)(x))
