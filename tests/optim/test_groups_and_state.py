@@ -54,13 +54,14 @@ def test_two_steps_worked_by_hand(optimizer, settings, expected):
 
 def test_neither_the_first_step_nor_a_new_rate_nor_loading_compiles_again(compiles):
     training = Training("Adam", {}, transform=nn.jit).run(0, 1)
-    traces, compiled = len(training.traces), len(compiles)
-    training.run(1, 5).optimizer.load_state_dict(training.optimizer.state_dict())
-    before_last = len(compiles)
-    training.run(5, 8)
-    assert compiled > 0
-    assert len(training.traces) == traces
-    assert len(compiles) == before_last
+    assert compiles
+    compiles.clear()
+    training.traces.clear()
+    training.run(1, 3)
+    assert compiles == []
+    training.optimizer.load_state_dict(training.optimizer.state_dict())
+    training.run(3, 5)
+    assert training.traces == []
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
