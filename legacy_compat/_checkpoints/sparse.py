@@ -75,6 +75,9 @@ class SavedSparse:
     def stored_bytes(self) -> int:
         return self.values.nbytes + sum(part.nbytes for part in self.indices)
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.read(), dtype)
+
     def read(self) -> SparseTensor:
         parts = [part.read().astype(np.int64, casting="safe") for part in self.indices]
         values = self.values.read()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .errors import damaged
 from .limits import MAX_DIMENSIONS
@@ -154,6 +154,9 @@ class Tensor:
             return self.within(self.storage.read(self.start, self.span), 0)
         axis = max(self._long_axes(), key=self.strides.__getitem__)
         return np.concatenate([half.read() for half in self._halves(axis)], axis)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.read(), dtype)
 
     def pieces(self, most_bytes: int) -> Iterator[Array]:
         """Read the elements in row-major order, a bounded number at a time."""

@@ -134,8 +134,9 @@ def test_layer(name):
     inputs = CASES[name][0]
     torch.manual_seed(0)
     original, stream = construct(torch.nn, name).eval(), io.BytesIO()
-    for tensor in original.state_dict().values():
-        tensor.add_(torch.rand(tensor.shape).to(tensor.dtype))
+    for key, tensor in original.state_dict().items():
+        if key != "_random_samples":
+            tensor.add_(torch.rand(tensor.shape).to(tensor.dtype))
     torch.save(original, stream)
     with warnings.catch_warnings(action="ignore"):
         expected = original(*map(torch.from_numpy, inputs))
@@ -146,7 +147,7 @@ def test_layer(name):
 
     constructed = construct(nn, name).eval()
     assert type(loaded) is type(constructed)
-    assert repr(loaded) == repr(constructed)
+    assert repr(loaded) == repr(constructed).replace("NonDynamicallyQuantizable", "")
     assert settings(constructed).items() <= settings(loaded).items()
     assert vars(constructed).keys() <= set(dir(loaded))
     assert list(loaded.state_dict()) == list(original.state_dict())

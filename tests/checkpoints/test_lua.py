@@ -191,6 +191,13 @@ def test_a_network_trains_with_its_ties_and_frozen_layers():
     assert list(grads) == ["0.weight"]
 
 
+def test_batch_norm_trains():
+    statistics = {"running_mean": MEAN, "running_var": VARIANCE, "momentum": 0.5}
+    model = network(layer("cudnn.SpatialBatchNormalization", **statistics, **AFFINE))
+    run(model, X)
+    np.testing.assert_allclose(model.running_mean, (MEAN + X.mean((0, 2, 3))) / 2, rtol=1e-5)
+
+
 def test_the_saved_mode_is_kept():
     model = network(
         container("Sequential", *(layer("SpatialDropout", p=0.5, train=t) for t in (False, True)))

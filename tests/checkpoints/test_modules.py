@@ -240,7 +240,7 @@ def test_containers_and_transient_buffers():
     assert list(loaded.state_dict()) == list(original.state_dict())
     assert (len(loaded.listed), loaded.named["a"].shape) == (2, (3,))
     assert type(loaded.parts["b"][0]) is nn.PReLU
-    assert loaded.cache.tolist() == [[1, 0], [0, 1]]
+    assert loaded.cache.value.tolist() == [[1, 0], [0, 1]]
 
 
 def test_a_transformer_without_its_later_attributes():

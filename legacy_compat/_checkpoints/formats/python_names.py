@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+from ..limits import MAX_NAME_LENGTH
 from ..records import Global, Reading, Record
 
 Args: TypeAlias = tuple[Any, ...]
@@ -62,6 +63,14 @@ def _complex(reading: Reading, args: Args) -> Any:
     return NotImplemented
 
 
+def _member(reading: Reading, args: Args) -> Any:
+    """How protocols 2 and 3 name what lies inside a class. The result is only a longer name."""
+    match args:
+        case (Global(owner), str(name)) if len(owner) + len(name) < MAX_NAME_LENGTH:
+            return Global(f"{owner}.{name}")
+    return NotImplemented
+
+
 def _reconstruct(reading: Reading, args: Args) -> Any:
     """How protocols 0 and 1 make an instance."""
     match args:
@@ -84,6 +93,7 @@ CALLS: dict[str, Call] = {
     "builtins.frozenset": partial(_collection, frozenset),
     "builtins.bytes": partial(_binary, bytes),
     "builtins.bytearray": partial(_binary, bytearray),
+    "builtins.getattr": _member,
     "builtins.complex": _complex,
     "_codecs.encode": partial(_binary, bytes),
     "copyreg._reconstructor": _reconstruct,

@@ -3,25 +3,27 @@
 import json
 import math
 
+from nnfront._saving import join_structure
+
 from ..dtypes import SAFETENSORS_DTYPES
 from ..errors import CheckpointError, damaged
 from ..records import Checkpoint, Reading
 from ..source import Source
 from ..tensors import Storage, Tensor, sizes
 
-_MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
+MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
 
 def matches(head: bytes) -> bool:
     header_size = int.from_bytes(head[:8], "little")
-    return 2 <= header_size <= _MAX_HEADER_BYTES and head[8:9] == b"{"
+    return 2 <= header_size <= MAX_HEADER_BYTES and head[8:9] == b"{"
 
 
 def read(source: Source, reading: Reading) -> Checkpoint:
     text = source.read(source.unpack("<Q")[0])
     reading.values.spend(text.count(b","), "its header")
     header = json.loads(text)
-    header.pop("__metadata__", None)
+    metadata = header.pop("__metadata__", None) or {}
     tensors, end = {}, 0
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         if entry["dtype"] not in SAFETENSORS_DTYPES:
@@ -34,4 +36,8 @@ def read(source: Source, reading: Reading) -> Checkpoint:
         tensors[name] = Tensor.over(Storage(data.size, data), dtype).reshaped(shape)
     if source.left:
         raise damaged(f"{source.left:,} bytes follow its last tensor")
-    return Checkpoint({name: tensors[name] for name in header}, "safetensors", "2022 or later")
+    try:
+        content = join_structure({name: tensors[name] for name in header}, metadata)
+    except ValueError as error:
+        raise CheckpointError(str(error)) from error
+    return Checkpoint(content, "safetensors", "2022 or later")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any, cast
 
 from ..errors import CheckpointError, damaged
+from ..limits import MAX_NAME_LENGTH
 from ..records import Global, Reading, Record, decode_text
 from ..source import Source
 from ..tensors import Tensor
@@ -22,7 +23,6 @@ CALLS = python_names.CALLS | numpy_names.CALLS | torch_names.CALLS
 _FINISHERS = numpy_names.FINISHERS
 
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
-_MAX_NAME_LENGTH = 1000
 _BLOCK_BYTES = 2**12
 
 _LITERALS = frozenset(
@@ -189,8 +189,8 @@ class _Machine:
     def _name(self, module: Any, name: Any) -> Global:
         if type(module) is not str or type(name) is not str:
             raise damaged("a class name in its pickle is not text")
-        if len(module) + len(name) > _MAX_NAME_LENGTH:
-            raise damaged(f"a class name is over {_MAX_NAME_LENGTH:,} characters long")
+        if len(module) + len(name) > MAX_NAME_LENGTH:
+            raise damaged(f"a class name is over {MAX_NAME_LENGTH:,} characters long")
         full_name = f"{_PYTHON2_MODULES.get(module, module)}.{name}"
         self._reading.names.add(full_name)
         return Global(full_name)

@@ -17,7 +17,7 @@ from . import layers, tables
 
 _PACKAGES = ("nn", "cudnn", "inn")
 _BRANCHING = ("ConcatTable", "Concat", "DepthConcat")
-_BUFFERS = ("running_mean", "running_var")
+_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 class _Unsupported(Exception):
@@ -112,6 +112,7 @@ def _convolution(cls: type[nn.Module], axes: str, f: _Fields, transposed: bool =
         dilation=f.each("dilation", axes, 1),
         output_padding=f.each("adj", axes, 0),
         groups=groups,
+        transposed=transposed,
         weight=f.tensor("weight").reshaped((*planes, *kernel_size)),
         bias=f.optional_tensor("bias"),
     )
@@ -159,6 +160,7 @@ def _batch_norm(cls: type[nn.Module], f: _Fields) -> _Layer:
         bias=f.optional_tensor("bias"),
         running_mean=mean,
         running_var=variance,
+        num_batches_tracked=Tensor.holding(np.array(0, np.int64)),
     )
 
 
@@ -170,7 +172,16 @@ def _instance_norm(f: _Fields) -> _Layer:
         affine="weight" in f,
         weight=f.optional_tensor("weight"),
         bias=f.optional_tensor("bias"),
+        **dict.fromkeys(_BUFFERS),
     )
+
+
+def _local_response(f: _Fields) -> _Layer:
+    if f["size"] % 2 == 0:
+        raise _Unsupported("its size is even")
+    # Not CrossMapLRN2d: in torch's port of this layer the first channel never leaves the window.
+    k = f["k"] if "k" in f else f["K"]
+    return _layer(nn.LocalResponseNorm, size=f["size"], alpha=f["alpha"], beta=f["beta"], k=k)
 
 
 def _dropout(f: _Fields, channels: bool = False) -> _Layer:
@@ -261,13 +272,7 @@ _LAYERS: dict[str, Callable[[_Fields], _Layer]] = {
     "SpatialBatchNormalization": partial(_batch_norm, nn.BatchNorm2d),
     "VolumetricBatchNormalization": partial(_batch_norm, nn.BatchNorm3d),
     "InstanceNormalization": _instance_norm,
-    "SpatialCrossMapLRN": lambda f: _layer(
-        nn.CrossMapLRN2d,
-        size=f["size"],
-        alpha=f["alpha"],
-        beta=f["beta"],
-        k=f["k"] if "k" in f else f["K"],
-    ),
+    "SpatialCrossMapLRN": _local_response,
     "Normalize": _renaming(layers.Normalize, p="p", eps="eps"),
     "Dropout": _dropout,
     "SpatialDropout": partial(_dropout, channels=True),

@@ -71,9 +71,11 @@ _FUNCTIONS = """
     celu cosine_similarity elu gelu glu hardsigmoid hardswish hardtanh leaky_relu log_softmax mish
     pairwise_distance relu relu6 selu sigmoid silu softmax softplus softsign tanh
 """
+_TOP_LEVEL = "cosine_similarity pairwise_distance relu sigmoid tanh"
 
 FUNCTION_NAMES = {
     **{f"torch.nn.functional.{name}": name for name in _FUNCTIONS.split()},
+    **{f"torch._C._VariableFunctionsClass.{name}": name for name in _TOP_LEVEL.split()},
     "torch._C._nn.gelu": "gelu",
     "torch._C._nn.softplus": "softplus",
     "torch._C._nn.log_sigmoid": "logsigmoid",

@@ -100,6 +100,11 @@ def _encoder(saved: "SavedModule") -> None:
     saved.attributes.setdefault("mask_check", True)
 
 
+def _adaptive_softmax(saved: "SavedModule") -> None:
+    if isinstance(saved.attributes.get("cutoffs"), list):
+        saved.attributes["cutoffs"] = tuple(saved.attributes["cutoffs"])
+
+
 def _distance(saved: "SavedModule") -> None:
     saved.attributes.setdefault("p", saved.attributes.get("norm"))
 
@@ -123,6 +128,7 @@ _UPGRADES: dict[str, Callable[["SavedModule"], None]] = {
     "TransformerDecoderLayer": _transformer_layer,
     "TransformerEncoder": _encoder,
     "Transformer": _transformer,
+    "AdaptiveLogSoftmaxWithLoss": _adaptive_softmax,
     "PairwiseDistance": _distance,
     "DataParallel": _data_parallel,
 }

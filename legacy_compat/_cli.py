@@ -1,0 +1,91 @@
+"""The ``nnfront`` command."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from ._checkpoints.converting import convert
+from ._checkpoints.errors import CheckpointError, printable
+from ._checkpoints.inspecting import as_lines, describe
+
+_INTERRUPTED = 130
+_MOST_NOTES = 20
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    args = _parser().parse_args(argv)
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (CheckpointError, OSError, MemoryError, UnicodeError) as error:
+        print(f"nnfront: {printable(_explain(error), 3000)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("nnfront: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return 0
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or "out of memory"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nnfront", description="Look into and convert checkpoints, without torch."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    any_file = "a PyTorch, TorchScript, Torch7 or safetensors file"
+
+    inspect = commands.add_parser("inspect", help="show what a checkpoint holds")
+    inspect.add_argument("file", metavar="FILE", type=Path, help=any_file)
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+    inspect.set_defaults(run=_inspect)
+
+    to_safetensors = commands.add_parser("convert", help="write a checkpoint as safetensors")
+    to_safetensors.add_argument("file", metavar="FILE", type=Path, help=any_file)
+    to_safetensors.add_argument("out", metavar="OUT.safetensors", type=Path, help="the new file")
+    to_safetensors.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    to_safetensors.set_defaults(run=_convert)
+
+    demo = commands.add_parser("demo", help="fine-tune a PyTorch 1.0 model on digits")
+    demo.set_defaults(run=lambda args: import_module("legacy_compat._demo").run())
+    return parser
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    description = describe(args.file)
+    if args.json:
+        print(json.dumps(description, indent=2))
+    else:
+        print(*as_lines(description), sep="\n")
+
+
+def _convert(args: argparse.Namespace) -> None:
+    if args.out.is_dir():
+        raise IsADirectoryError(f"{args.out} is a folder. Name a file in it.")
+    if not args.out.parent.is_dir():
+        raise NotADirectoryError(f"{args.out.parent} is not a folder. Create it first.")
+    if args.out.exists() and args.out.samefile(args.file):
+        raise FileExistsError(f"{args.out} is the file to convert. Choose another name.")
+    if os.path.lexists(args.out) and not args.force:
+        raise FileExistsError(f"{args.out} already exists. Pass --force to replace it.")
+    result = convert(args.file, args.out.resolve())
+    count = "1 tensor" if result.tensors == 1 else f"{result.tensors:,} tensors"
+    print(printable(f"Wrote {count} to {args.out}", 3000))
+    if result.notes:
+        print("Not carried over:")
+    for note in result.notes[:_MOST_NOTES]:
+        print(f"  {printable(note, 500)}")
+    if len(result.notes) > _MOST_NOTES:
+        print(f"  and {len(result.notes) - _MOST_NOTES:,} more")
