@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from ._state.frames import is_staging
+
 
 class _HasArray(Protocol):
     def __array__(self) -> Any: ...
@@ -64,6 +66,16 @@ def is_inexact(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
 
 
+def is_key(value: object) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def firm(array: jax.Array) -> jax.Array:
+    """Without a weak dtype, which would give way to an operand's and cause a second compile."""
+    weak = jax.typeof(array).weak_type
+    return jax.lax.convert_element_type(array, array.dtype) if weak else array
+
+
 def resolve_dtype(dtype: DType | None) -> np.dtype[Any]:
     """The dtype that the user asked for: float32 by default, and never a narrower one."""
     resolved = np.dtype(jnp.float32 if dtype is None else dtype)
@@ -99,7 +111,7 @@ def full(
     resolved, placement = resolve_dtype(dtype), resolve_device(device)
     if np.min(shape, initial=0) < 0:
         raise ValueError(f"A layer's sizes cannot be negative, but they give the shape {shape}.")
-    if isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer):
+    if is_staging():
         return jnp.full(shape, value, resolved, device=placement)
     array: jax.Array = jax.device_put(np.full(shape, value, resolved), placement)
     return array

@@ -11,7 +11,7 @@ from ._arrays import detach
 from ._backward_hooks import BackwardHooks
 from ._cell_base import CellBase
 from ._state.frames import can_write, lost_write, thread
-from ._state.stateful import Stateful, home_of, unwatched_attributes
+from ._state.stateful import home_of, is_stateful, unwatched_attributes
 
 if TYPE_CHECKING:
     from ._module import Module
@@ -28,13 +28,9 @@ def call_module(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         raise
     if thread.grad_enabled:
         return output
-    if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(output, _is_stateful)):
+    if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(output, is_stateful)):
         return output
-    return jax.tree.map(detach, output, is_leaf=_is_stateful)
-
-
-def _is_stateful(value: object) -> bool:
-    return isinstance(value, Stateful)
+    return jax.tree.map(detach, output, is_leaf=is_stateful)
 
 
 def _call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -136,7 +132,7 @@ def _describe(module: Module, inputs: tuple[Any, ...], slot: object) -> str:
         text = f"{type(module).__name__}({module.extra_repr()})"
     except Exception:  # a broken extra_repr must not hide the error at hand
         text = type(module).__name__
-    leaves = jax.tree.leaves(inputs, _is_stateful)
+    leaves = jax.tree.leaves(inputs, is_stateful)
     shapes = [
         f"{x.dtype} {tuple(x.shape)}"
         for x in leaves

@@ -13,7 +13,7 @@ from ._cell_base import unwrap
 from ._hooks import RemovableHandle
 from ._module import Module
 from ._state.frames import thread
-from ._state.stateful import Stateful
+from ._state.stateful import Stateful, is_stateful
 from ._transforms.differentiation import running_differentiations
 
 
@@ -52,26 +52,28 @@ class capture(Stateful, Mapping[str, Any]):
             self._handles.pop().remove()
 
     def _record(self, name: str, layer: Module, args: Any, output: Any) -> Any:
-        leaves, structure = jax.tree.flatten(output, is_leaf=lambda x: isinstance(x, Stateful))
+        leaves, structure = jax.tree.flatten(output, is_leaf=is_stateful)
         leaves = [unwrap(leaf) if thread.grad_enabled else detach(unwrap(leaf)) for leaf in leaves]
         # Assigned, not edited in place, so that a plain JAX transform refuses the write.
-        self._outputs = {**self._outputs, name: structure.unflatten(leaves)}
+        self._outputs = {**self._outputs, name: jax.tree.unflatten(structure, leaves)}
         frames = running_differentiations() if self._wants_grads and thread.grad_enabled else ()
         if not frames:
             return None
         positions = [i for i, x in enumerate(leaves) if isinstance(x, jax.Array) and is_inexact(x)]
         self._grads = {key: grad for key, grad in self._grads.items() if key != name}
 
+        count = len(leaves)
+
         def receive(grads: list[Any]) -> None:
             by_position = dict(zip(positions, grads, strict=True))
-            tree = structure.unflatten([by_position.get(i) for i in range(structure.num_leaves)])
+            tree = jax.tree.unflatten(structure, [by_position.get(i) for i in range(count)])
             self._grads = {**self._grads, name: tree}
 
         for frame in frames:
             tapped = frame.observe((id(self), name), [leaves[i] for i in positions], receive)
             for position, value in zip(positions, tapped, strict=True):
                 leaves[position] = value
-        output = structure.unflatten(leaves)
+        output = jax.tree.unflatten(structure, leaves)
         self._outputs = {**self._outputs, name: output}
         return output
 

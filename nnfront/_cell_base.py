@@ -29,6 +29,10 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda self, other: function(other, self.value)
 
 
+def _in_place(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda self, other: self._update(function, other)
+
+
 class CellBase(Stateful):
     """An array that can be replaced. Attributes that it lacks are looked up on ``value``."""
 
@@ -156,18 +160,9 @@ class CellBase(Stateful):
         like = self._slot.peek()
         return self.copy_(_random.sample_like(like, _random.normal, mean, std, key=generator))
 
-    def __iadd__(self, other: Any) -> Self:
-        return self._update(operator.add, other)
-
-    def __isub__(self, other: Any) -> Self:
-        return self._update(operator.sub, other)
-
-    def __imod__(self, other: Any) -> Self:
-        return self._update(operator.mod, other)
-
-    def __ifloordiv__(self, other: Any) -> Self:
-        return self._update(operator.floordiv, other)
-
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imod__, __ifloordiv__ = _in_place(operator.mod), _in_place(operator.floordiv)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
     __imul__, __itruediv__, __ipow__ = mul_, div_, pow_
 
     def __getitem__(self, index: Any) -> jax.Array:
@@ -198,7 +193,7 @@ class CellBase(Stateful):
         return len(self._slot.peek())
 
     def __iter__(self) -> Iterator[jax.Array]:
-        return iter(self.value)
+        yield from self.value
 
     def __format__(self, spec: str) -> str:
         return format(self.detach(), spec) if spec else str(self)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from ._arrays import as_array, cast_like, detach, is_inexact
+from ._arrays import as_array, cast_like, detach, firm, is_inexact
 from ._cell_base import CellBase
 from ._hooks import RemovableHandle, add_hook, refuse_plain_gradient
 from ._state.frames import is_differentiating, thread
@@ -17,9 +17,7 @@ from ._state.stateful import Registry
 
 
 def _storable(data: Any) -> jax.Array:
-    """An array whose dtype is firm: a weak one would give way to that of the next operand."""
-    array = as_array(data)
-    return jax.lax.convert_element_type(array, array.dtype) if array.weak_type else array
+    return firm(as_array(data))
 
 
 class Data(CellBase):

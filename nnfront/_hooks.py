@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from ._cell_base import CellBase, unwrap
+from ._cell_base import unwrap
 from ._state.frames import running_in, thread
-from ._state.stateful import Registry, Stateful, require_writable
+from ._state.stateful import Registry, Stateful, is_stateful, require_writable
 
 
 class Hook(NamedTuple):
@@ -68,8 +68,8 @@ class HostHook:
         self.function = function
 
     def __call__(self, *args: Any) -> None:
-        leaves, structure = jax.tree.flatten(args, is_leaf=lambda x: isinstance(x, Stateful))
-        leaves = [unwrap(leaf) if isinstance(leaf, CellBase) else leaf for leaf in leaves]
+        leaves, structure = jax.tree.flatten(args, is_leaf=is_stateful)
+        leaves = [unwrap(leaf) for leaf in leaves]
         arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
         others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]
         compiling = thread.frame.compiling if thread.frame else None

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ._arrays import as_array, cast_like
+from ._arrays import as_array, cast_like, firm, is_key
 from ._cells import Parameter, zero_gradients
 from ._module import Module
 from ._state.interrupts import HeldInterrupts
@@ -33,6 +33,8 @@ class Optimizer(Stateful):
     Array([0.5, 0.5], dtype=float32)
     """
 
+    _structure: Any
+
     def __init__(self, params: Any, tx: optax.GradientTransformation) -> None:
         if not (hasattr(tx, "init") and hasattr(tx, "update")):
             raise TypeError(
@@ -47,11 +49,11 @@ class Optimizer(Stateful):
         return {key: parameter.detach() for key, parameter in self._parameters.items()}
 
     def _state(self) -> Any:
-        return self._structure.unflatten([slot.read() for slot in self._slots.values()])
+        return jax.tree.unflatten(self._structure, [slot.read() for slot in self._slots.values()])
 
     def _store(self, state: Any) -> None:
         leaves, structure = jax.tree.flatten_with_path(state)
-        arrays = {_name(path): _firm(leaf) for path, leaf in leaves}
+        arrays = {_name(path): firm(jnp.asarray(leaf)) for path, leaf in leaves}
         if self._slots and structure == self._structure:
             for name, array in arrays.items():
                 self._slots[name].write(array, "The optimizer's step")
@@ -167,8 +169,8 @@ def keyed_parameters(params: Any) -> dict[Key, Parameter]:
     for key, parameter in pairs:
         if not isinstance(parameter, Parameter):
             raise TypeError(
-                f"An optimizer trains nn.Parameter objects, but item {key!r} is "
-                f"a {type(parameter).__name__}. For parameter groups, use nn.optim or optax.partition."
+                f"An optimizer trains nn.Parameter objects, but item {key!r} is a "
+                f"{type(parameter).__name__}. For groups, use nn.optim or optax.partition."
             )
         if key in keyed:
             raise ValueError(f"Two parameters are named {key!r}. Give each model its own prefix.")
@@ -187,25 +189,13 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def _firm(leaf: Any) -> jax.Array:
-    """A weak dtype would turn firm in the first step, and so cause a second compile."""
-    array = jnp.asarray(leaf)
-    return (
-        jax.lax.convert_element_type(array, array.dtype) if jax.typeof(array).weak_type else array
-    )
-
-
-def _is_key(array: jax.Array) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
-
-
 def _raw(array: jax.Array) -> jax.Array:
-    return jax.random.key_data(array) if _is_key(array) else array
+    return jax.random.key_data(array) if is_key(array) else array
 
 
 def _like_key(array: jax.Array, like: jax.Array) -> jax.Array:
     return (
-        jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if _is_key(like) else array
+        jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if is_key(like) else array
     )
 
 

@@ -15,7 +15,8 @@ from ._state.frames import is_differentiating, is_eager, thread
 from ._state.slot import Slot
 from ._state.stateful import Registry, Stateful, attributes, home_of
 from ._state.templates import Maker, Parts, Static, Template
-from ._state.values import CONTAINERS, is_constant, is_host_array, is_record, one_level
+from ._state.values import CONTAINERS, buried_in, is_constant, is_host_array, is_record, one_level
+from ._transforms.jit import Compiled
 
 _registered: set[type] = set()
 
@@ -63,7 +64,9 @@ class _Flattener(Maker):
         return set(map(id, [*root.modules(), *root.parameters(), *root.buffers()]))
 
     def rebinds(self, value: Any) -> bool:
-        return id(value.__self__ if isinstance(value, MethodType) else value) in self.members
+        if not isinstance(value, Stateful) and not _is_wiring(value):
+            return False
+        return any(id(found) in self.members for found in buried_in(value))
 
     def special(self, value: Any, path: str) -> Template | None:
         if isinstance(value, _InCell):
@@ -75,9 +78,8 @@ class _Flattener(Maker):
         if isinstance(value, Stateful):
             return None if type(value) in _registered else Static(value)
         if isinstance(value, MethodType):
-            return None if self.rebinds(value) else Static(value)
-        copied = (tuple, Slot, FunctionType, functools.partial, *CONTAINERS)
-        if isinstance(value, copied) or is_record(value) or one_level(value):
+            return None if id(value.__self__) in self.members else Static(value)
+        if isinstance(value, Slot) or _is_wiring(value) or one_level(value):
             return None
         settings = {} if isinstance(value, type) else getattr(value, "__dict__", {})
         return Static(value, tuple(item for item in settings.items() if is_constant(item)))
@@ -93,6 +95,12 @@ class _Flattener(Maker):
 
     def array_in(self, slot: Slot) -> Any:
         return _InCell(self.cells[slot].value) if slot in self.cells else None
+
+
+def _is_wiring(value: object) -> bool:
+    """A value that is copied with its module, so that what it refers to is the copy's."""
+    kinds = (tuple, FunctionType, MethodType, functools.partial, Compiled, *CONTAINERS)
+    return isinstance(value, kinds) or is_record(value)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from ._arrays import as_array, is_key
 from ._cell_base import CellBase
 from ._module import Module
 from ._optimizer import Optimizer
@@ -56,7 +57,7 @@ def split_structure(obj: Any) -> tuple[dict[str, Any], dict[str, str]]:
             return {"scalar": store(value, path)}
         if value is None or isinstance(value, (bool, int, float, str)):
             return value
-        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if is_key(value):
             return {
                 "key": [store(jax.random.key_data(value), path), str(jax.random.key_impl(value))]
             }
@@ -105,8 +106,10 @@ def join_structure(arrays: Mapping[str, Any], metadata: Mapping[str, str]) -> An
         if kind in _MAPPINGS:
             return _MAPPINGS[kind]((decode(k, depth + 1), decode(v, depth + 1)) for k, v in body)
         if kind == "key":
-            return jax.random.wrap_key_data(np.asarray(take(body[0])), impl=body[1])
-        return {"array": lambda x: x, "scalar": lambda x: np.asarray(x)[()]}[kind](take(body))
+            return jax.random.wrap_key_data(as_array(take(body[0])), impl=body[1])
+        if kind not in ("array", "scalar"):
+            raise KeyError(kind)
+        return take(body) if kind == "array" else np.asarray(take(body))[()]
 
     try:
         obj = decode(json.loads(metadata[_STRUCTURE_KEY]), 0)

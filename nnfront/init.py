@@ -118,7 +118,7 @@ def dirac_(tensor: _Cell, groups: int = 1) -> _Cell:
     outputs, inputs, *window = _checked(tensor, "dirac_", 3, 5).shape
     if outputs % groups:
         raise ValueError(f"init.dirac_: {outputs} output channels do not split in {groups} groups.")
-    values = np.zeros(tensor.shape, bool)
+    values: Any = np.zeros(tensor.shape, bool)
     passes = np.tile(np.eye(outputs // groups, inputs, dtype=bool), (groups, 1))
     values[(..., *(size // 2 for size in window))] = passes
     return tensor.copy_(values)
@@ -141,9 +141,9 @@ def _truncated_normal(
     # The distribution function is inverted in the left tail, where it keeps its precision.
     sign = jnp.where(lower + upper > 0, -1.0, 1.0)
     first, second = jax.scipy.special.ndtr(sign * lower), jax.scipy.special.ndtr(sign * upper)
-    fraction = jax.random.uniform(key, shape, dtype, minval=jnp.finfo(dtype).epsneg / 2)
+    fraction = jax.random.uniform(key, shape, dtype, minval=np.finfo(dtype).epsneg / 2)
     quantile = jnp.minimum(first, second) + fraction * abs(second - first)
-    quantile = jnp.minimum(quantile, 1 - jnp.finfo(dtype).epsneg)
+    quantile = jnp.minimum(quantile, 1 - np.finfo(dtype).epsneg)
     return jnp.clip(mean + std * sign * jax.scipy.special.ndtri(quantile), low, high)
 
 
@@ -155,7 +155,7 @@ def trunc_normal_(
     b: float = 2.0,
     generator: _Key = None,
 ) -> _Cell:
-    """Fill with normal values limited to ``[a, b]``. The limits are values, not multiples of std."""
+    """Fill with normal values limited to ``[a, b]``. These are values, not multiples of std."""
     like = _checked(tensor, "trunc_normal_")._slot.peek()
     if std <= 0 or a > b:
         raise ValueError(f"init.trunc_normal_ needs std > 0 and a <= b, but got {std}, {a}, {b}.")

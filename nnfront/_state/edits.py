@@ -16,9 +16,8 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 import jax
-import numpy as np
 
-from .frames import thread
+from .frames import is_staging, thread
 
 _CLEARS_BEFORE_WARNING = 8
 
@@ -64,8 +63,7 @@ def read_from_other_realm(owner: object) -> bool:
     if frame is not None and frame.compiling:
         frame.compiling.baked = True
         return False
-    # Only the transforms that cache their traces stage an op that has no traced operand.
-    if not isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer):
+    if not is_staging():
         return False
     key = id(owner)
     baked[key] = weakref.ref(owner, lambda _: baked.pop(key, None))

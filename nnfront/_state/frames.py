@@ -29,6 +29,7 @@ with jax.core.eval_context():
 class _Thread(threading.local):
     frame: Frame | None = None
     grad_enabled: bool = True
+    staging: tuple[object, bool] = (_EAGER, False)
 
 
 thread = _Thread()
@@ -71,14 +72,14 @@ class Frame:
         with running_in(self):
             yield
 
-    def read(self, slot: Slot) -> jax.Array | None:
+    def read(self, slot: Slot) -> Any:
         if slot in self.written:
             return self.written[slot]
         if slot.home.frame is self:
             return slot.array
         return self.read_outside(slot)
 
-    def read_outside(self, slot: Slot) -> jax.Array | None:
+    def read_outside(self, slot: Slot) -> Any:
         return self.parent.read(slot) if self.parent else slot.lend()
 
     def differentiable(self, parameter: Parameter, value: jax.Array) -> jax.Array:
@@ -109,6 +110,15 @@ def enclosing_frames() -> Iterator[Frame]:
 def is_eager() -> bool:
     """Whether no transform at all is running, ours or JAX's."""
     return thread.frame is None and get_opaque_trace_state() == _EAGER
+
+
+def is_staging() -> bool:
+    """Whether JAX is building a jaxpr, as under jit or scan but not under grad or vmap alone."""
+    state = get_opaque_trace_state()
+    if state != thread.staging[0]:
+        # Only then does an op with no traced operand give a tracer.
+        thread.staging = state, isinstance(jax.lax.iota("int32", 1), jax.core.Tracer)
+    return thread.staging[1]
 
 
 def is_differentiating() -> bool:

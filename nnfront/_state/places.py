@@ -71,6 +71,12 @@ def _get_position(owner: Any, position: int) -> Any:
     return owner[position] if -len(owner) <= position < len(owner) else MISSING
 
 
+def _get_pytree_part(owner: Any, position: int | None) -> Any:
+    """A child of a custom pytree node, or for None its structure."""
+    children, structure = one_level(owner) or ([], MISSING)
+    return structure if position is None else children[position]
+
+
 ITEM = Access(lambda owner, key: dict.get(owner, key, MISSING), _set_item)
 OWN = Access(lambda owner, name: unwatched_attributes(owner).get(name, MISSING), _set_item)
 ATTRIBUTE = Access(_get_attribute, _set_attribute)
@@ -88,8 +94,7 @@ KEYS = Access(lambda owner, _: tuple(_mapping(owner)))
 LENGTH = Access(lambda owner, _: len(owner))
 ITSELF = Access(lambda owner, _: owner)
 SLOT_TYPE = Access(lambda slot, _: type_of(slot.array))
-# The structure of a custom pytree node for the key None, and otherwise one of its children.
-PYTREE = Access(lambda owner, key: (lambda c, s: s if key is None else c[key])(*one_level(owner)))
+PYTREE = Access(_get_pytree_part)
 
 
 @dataclass(slots=True)

@@ -80,6 +80,11 @@ class Stateful:
         vars(self).update(state)
 
 
+def is_stateful(value: object) -> bool:
+    """An ``is_leaf`` that keeps ``jax.tree`` from taking modules and cells apart."""
+    return isinstance(value, Stateful)
+
+
 def home_of(owner: Stateful) -> Home:
     home: Home = object.__getattribute__(owner, "_home")
     return home

@@ -162,9 +162,8 @@ class Maker:
             return self._function(value, path)
         if isinstance(value, np.ndarray):
             return Call(np.array, (Static(value.copy()),))
-        if flat := one_level(value):
-            if not isinstance(value, dict):
-                return Call(_unflatten, (Static(flat[1]), *self._items(flat[0], path)))
+        if not isinstance(value, dict) and (flat := one_level(value)):
+            return Call(_unflatten, (Static(flat[1]), *self._items(flat[0], path)))
         return self._reduced(value, path)
 
     def _items(self, items: Any, path: str) -> tuple[Template, ...]:
@@ -182,7 +181,10 @@ class Maker:
 
     def _reduced(self, value: Any, path: str) -> Template:
         """Any other object is copied by the protocol that ``copy`` and ``pickle`` use."""
-        function, arguments, state, items, pairs = (*value.__reduce_ex__(4), None, None, None)[:5]
+        reduced = value.__reduce_ex__(4)
+        if isinstance(reduced, str):
+            return Static(value)
+        function, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
         empty = Call(function, self._items(arguments, path))
         contents = {"": (state, list(items or ()), list(pairs or ()))}
         return self._filled(value, empty, _fill_reduced, contents, path)

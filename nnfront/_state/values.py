@@ -120,7 +120,7 @@ def _is_installed(file: str) -> bool:
     return in_packages or file.startswith(_STANDARD_LIBRARY)
 
 
-def buried_in(value: object) -> Iterator[Any]:
+def buried_in(value: Any) -> Iterator[Any]:
     """The modules, cells, optimizers and tracers that ``value`` refers to, however deeply."""
     queue, seen = deque([value]), {id(value)}
     while queue and len(seen) < _SEARCH_LIMIT:

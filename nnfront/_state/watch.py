@@ -224,7 +224,7 @@ class Watch(Graph):
 
     def _step_to_attribute(self, node: Node, name: str, stores: bool) -> Node | None:
         value, label = node.value, f"{node.label}.{name}"
-        kind = type(value)
+        kind: Any = type(value)
         if isinstance(value, np.ndarray) and name in ("shape", "ndim", "size", "dtype"):
             return self._enter((node, places.READ_ONLY, name, label), False)
         if isinstance(value, type):

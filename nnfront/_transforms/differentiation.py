@@ -23,6 +23,7 @@ from .._state import edits
 from .._state.frames import Frame, Home, enclosing_frames, settle
 from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot
+from .._state.stateful import is_stateful
 from .._state.watch import Watch
 from .grad_mode import grad_mode
 from .sweep import Sweep
@@ -123,7 +124,7 @@ class Differentiation(Frame):
                 edits.changed_gradient_mode(differentiating=True)
                 self.watch.start(call, [f"argument {i}" for i in range(len(call))])
                 output, aux = compute(inputs)
-                output = jax.tree.map(unwrap, output, is_leaf=lambda x: x is not unwrap(x))
+                output = jax.tree.map(unwrap, output, is_leaf=is_stateful)
                 kept.extend([aux, cotangent_for(output)])
                 self._sweep(Sweep(lambda tracer: tracers.setdefault(id(tracer), tracer)), kept)
             return output, list(tracers.values())

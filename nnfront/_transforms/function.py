@@ -18,7 +18,7 @@ from .._cell_base import CellBase, unwrap
 from .._cells import Buffer
 from .._hooks import checked_replacement
 from .._state.frames import thread
-from .._state.stateful import Stateful
+from .._state.stateful import is_stateful
 from .._state.values import is_host_array
 from .grad_mode import grad_mode
 
@@ -82,7 +82,7 @@ class Function:
         """Run ``forward``, so that differentiation runs ``backward``."""
         args = tuple(map(_as_input, args))
         inputs = {i: x for i, x in enumerate(args) if thread.grad_enabled and _is_traced_float(x)}
-        detached = tuple(jax.tree.map(detach, x, is_leaf=_is_stateful) for x in args)
+        detached = tuple(jax.tree.map(detach, x, is_leaf=is_stateful) for x in args)
         ctx = FunctionCtx(tuple(i in inputs for i in range(len(args))))
         with grad_mode(False):
             if hasattr(cls, "setup_context"):
@@ -95,10 +95,6 @@ class Function:
         attached = _attach(cls, ctx, inputs, detached, outputs) if inputs else {}
         outputs = [attached.get(i, detach(output)) for i, output in enumerate(outputs)]
         return tuple(outputs) if several else outputs[0]
-
-
-def _is_stateful(value: object) -> bool:
-    return isinstance(value, Stateful)
 
 
 def _as_input(value: Any) -> Any:
@@ -126,7 +122,7 @@ def _attach(
     input_types = {i: jax.typeof(x) for i, x in inputs.items()}
     argument_count = len(detached)
 
-    leaves, structure = jax.tree.flatten(vars(ctx), is_leaf=_is_stateful)
+    leaves, structure = jax.tree.flatten(vars(ctx), is_leaf=is_stateful)
     saved = {i: detach(x) for i, x in enumerate(leaves) if isinstance(x, jax.Array)}
     settings = [None if i in saved else x for i, x in enumerate(leaves)]
     # A second derivative flows through the saved arrays that are inputs or outputs.
@@ -146,7 +142,9 @@ def _attach(
     def backward(residuals: Any, grads: dict[int, Any]) -> Any:
         kept, perturbed = residuals
         ctx = FunctionCtx()
-        vars(ctx).update(structure.unflatten([kept.get(i, x) for i, x in enumerate(settings)]))
+        vars(ctx).update(
+            jax.tree.unflatten(structure, [kept.get(i, x) for i, x in enumerate(settings)])
+        )
         ctx.needs_input_grad = tuple(i in perturbed for i in range(argument_count))
         grad_outputs = [
             _gradient_or_zeros(grads.get(i), abstract, ctx._materialize_grads)

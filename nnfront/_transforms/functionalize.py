@@ -10,11 +10,11 @@ import jax
 
 from .. import _pytree
 from .._arrays import as_array
-from .._cell_base import CellBase, unwrap
+from .._cell_base import unwrap
 from .._module import Module
 from .._random import Stream, stream_from_key
 from .._state.frames import Frame
-from .._state.stateful import Stateful
+from .._state.stateful import is_stateful
 from .._state.watch import Watch
 
 Arrays = dict[str, jax.Array]
@@ -107,14 +107,10 @@ def functionalize(model: Module) -> tuple[Callable[..., tuple[Any, Arrays]], Arr
             for name, parameter in parameters.items():
                 if parameter._slot.array is not before[name]:
                     raise _cannot_return(f"the change to the parameter {name}")
-            output = jax.tree.map(_unwrap_cell, output, is_leaf=lambda x: isinstance(x, Stateful))
+            output = jax.tree.map(unwrap, output, is_leaf=is_stateful)
             return output, {name: buffer.value for name, buffer in copy.named_buffers()}
 
     return apply, initial_params, initial_buffers
-
-
-def _unwrap_cell(value: Any) -> Any:
-    return value.value if isinstance(value, CellBase) else value
 
 
 class _Watcher(Frame):

@@ -15,13 +15,9 @@ from .._cells import Parameter
 from .._module import Module
 from .._state.frames import thread
 from .._state.interrupts import HeldInterrupts
-from .._state.stateful import Stateful
+from .._state.stateful import is_stateful
 from .._state.values import is_host_array
 from .differentiation import Differentiation
-
-
-def _is_stateful(value: object) -> bool:
-    return isinstance(value, Stateful)
 
 
 def _require_callable(fn: object, where: str) -> None:
@@ -58,12 +54,12 @@ def _one_for_loss(output: Any, where: str) -> jax.Array:
 
 
 def _given_gradient(output: jax.Array, gradient: Any) -> jax.Array:
-    gradient = as_array(gradient)
-    if gradient.shape != output.shape:
+    given = as_array(gradient)
+    if given.shape != output.shape:
         raise ValueError(
-            f"nn.backward: gradient has shape {gradient.shape}, but the output has {output.shape}."
+            f"nn.backward: gradient has shape {given.shape}, but the output has {output.shape}."
         )
-    return gradient.astype(output.dtype)
+    return given.astype(output.dtype)
 
 
 def _parameters_in(wrt: Any) -> list[Parameter]:
@@ -167,7 +163,7 @@ def value_and_grad(
                 f"nn.grad differentiates the positional argument(s) {argnums}, "
                 f"but the function was called with {len(args)}."
             )
-        leaves, structure = jax.tree.flatten([args[i] for i in positions], is_leaf=_is_stateful)
+        leaves, structure = jax.tree.flatten([args[i] for i in positions], is_leaf=is_stateful)
         owners = {
             i: _trainable(x) for i, x in enumerate(leaves) if isinstance(x, (Module, Parameter))
         }
@@ -176,7 +172,9 @@ def value_and_grad(
         def compute(traced: dict[int, jax.Array]) -> tuple[Any, Any]:
             arguments = list(args)
             if traced:
-                trees = structure.unflatten([traced.get(i, x) for i, x in enumerate(leaves)])
+                trees = jax.tree.unflatten(
+                    structure, [traced.get(i, x) for i, x in enumerate(leaves)]
+                )
                 for position, tree in zip(positions, trees, strict=True):
                     arguments[position] = tree
             return _split_aux(fn(*arguments, **kwargs), has_aux, "grad")
@@ -187,7 +185,7 @@ def value_and_grad(
         for i, named in owners.items():
             by_name = {name: _gradient_of(p, frame) for name, p in named.items()}
             grads[i] = by_name if isinstance(leaves[i], Module) else by_name[""]
-        trees = structure.unflatten([grads[i] for i in range(len(leaves))])
+        trees = jax.tree.unflatten(structure, [grads[i] for i in range(len(leaves))])
         value = (output, aux) if has_aux else output
         return value, trees[0] if isinstance(argnums, int) else tuple(trees)
 

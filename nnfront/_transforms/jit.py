@@ -77,7 +77,7 @@ class Compiled:
         return Compiled, (self.__wrapped__, self._donate, self._options | static)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_eager() or jax.config.jax_disable_jit:
+        if not is_eager() or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return self.__wrapped__(*args, **kwargs)
         call = (self.__wrapped__, *args, *kwargs.values())
         key = (_current_settings(), thread.grad_enabled, len(args), *kwargs)

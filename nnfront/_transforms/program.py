@@ -154,7 +154,7 @@ def _anchors_in_use(tracing: Tracing, anchors: set[int]) -> set[int]:
     used = {edit.owner for edit in tracing.edits} | tracing.returned
     for guard in tracing.watch.guards:
         if guard.every_call:
-            used |= {guard.owner, guard.finds}
+            used |= {guard.owner, guard.finds or guard.owner}
     return used & anchors
 
 

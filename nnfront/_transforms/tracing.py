@@ -129,7 +129,7 @@ class Tracing(Frame):
         self._make_inputs(closed)
 
     def _collect(self, result: Any) -> list[Any]:
-        """The outputs: the updated slots, the leaves of the templates, and a stream that was set."""
+        """The outputs: updated slots, the templates' leaves, and the stream if it was set."""
         maker = _OutputMaker(self)
         self.result = maker.make(result, "the result")
         changes = [e for e in self.watch.journal.changes() if not self.watch.is_outside_log(e)]

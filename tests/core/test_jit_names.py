@@ -1,0 +1,326 @@
+"""What `nn.jit` follows outside modules: names, arguments and results."""
+
+import collections
+import dataclasses
+import functools
+import random
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import nnfront as nn
+
+from .common import X, close, mlp
+
+SOURCE = """
+scale, table, config = 1.0, np.ones(4, np.float32), types.SimpleNamespace(train={"beta": 1.0})
+factors = [1.0, 1.0]
+
+class Settings:
+    level = 1.0
+
+class Slotted:
+    __slots__ = ("gain",)
+
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+class Served:
+    def __getattr__(self, name):
+        return scale
+
+class Base(nn.Module):
+    shared = 1.0
+    def forward(self, x):
+        return x * scale * self.shared
+
+class Derived(Base):
+    def forward(self, x):
+        return super().forward(x)
+
+class Called(nn.Module):
+    def __call__(self, x):
+        return x * scale
+
+class Helper:
+    def __init__(self):
+        self.gain, self.config = 1.0, config
+    @property
+    def doubled(self):
+        return 2 * self.gain
+    def times(self, x):
+        return x * self.gain * self.config.train["beta"]
+    def __call__(self, x):
+        return x * scale
+
+class Scaled(nn.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * scale
+    @staticmethod
+    def backward(ctx, grad):
+        return grad
+
+def times_scale(x):
+    return x * scale
+
+def through(helper, x):
+    return helper.times(x)
+
+def counter():
+    value = 1.0
+    def bump():
+        nonlocal value
+        value += 1
+    return (lambda x: x * value), bump
+
+slotted, dotted, served, helper, net = Slotted(), Dotted(gain=1.0), Served(), Helper(), Derived()
+slotted.gain = 1.0
+times_value, bump = counter()
+hooked, called, holder = nn.Identity(), Called(), nn.Identity()
+hooked.register_forward_hook(lambda module, args, out: out * scale)
+holder.config, holder.table = config, table
+bound, cached = functools.partial(jnp.multiply, 1.0), nn.jit(times_scale)
+"""
+
+
+@pytest.mark.parametrize(
+    "body, edit",
+    [
+        ("x * table", "table[0] = 3"),
+        ("x * holder.table", "table[0] = 3"),
+        ("x * len(factors)", "factors.append(1.0)"),
+        ("x * sum(factors)", "factors[1] = 3.0"),
+        ("sum(x * scale for _ in range(2))", "scale = 3.0"),
+        ("x * config.train['beta']", "config.train['beta'] = 3.0"),
+        ("x * holder.config.train['beta']", "config.train['beta'] = 3.0"),
+        ("x * getattr(config, 'extra', 1.0)", "config.extra = 3.0"),
+        ("x * Settings.level", "Settings.level = 3.0"),
+        ("x * slotted.gain", "slotted.gain = 3.0"),
+        ("x * dotted.gain", "dotted['gain'] = 3.0"),
+        ("x * served.anything", "scale = 3.0"),
+        ("x * helper.doubled", "helper.gain = 3.0"),
+        ("helper.times(x)", "config.train['beta'] = 3.0"),
+        ("helper(x)", "scale = 3.0"),
+        ("through(helper, x)", "helper.gain = 3.0"),
+        ("net(x)", "scale = 3.0"),
+        ("net(x)", "Base.shared = 3.0"),
+        ("net(x)", "net.shared = 3.0"),
+        ("net(x)", "vars(net)['shared'] = 3.0"),
+        ("net(x)", "Derived.forward = lambda self, x: 3 * x"),
+        ("net(x)", "net.forward = lambda x: 3 * x"),
+        ("called(x)", "scale = 3.0"),
+        ("hooked(x)", "scale = 3.0"),
+        ("hooked(3 * x) * (2 - len(hooked._forward_hooks))", "hooked._forward_hooks.clear()"),
+        ("Scaled.apply(x)", "scale = 3.0"),
+        ("times_value(x)", "bump()"),
+        ("times_scale(x)", "times_scale = lambda x: 3 * x"),
+        ("cached(x)", "scale = 3.0"),
+        ("bound(x)", "bound = functools.partial(jnp.multiply, 3.0)"),
+        ("jax.vmap(times_scale)(x)", "scale = 3.0"),
+        ("jax.checkpoint(times_scale)(x)", "scale = 3.0"),
+        ("jnp.copysign(x, scale - 1)", "scale = 0.5"),
+    ],
+)
+def test_an_edit_to_something_named_is_seen(body, edit):
+    cells = {
+        "nn": nn,
+        "np": np,
+        "jax": jax,
+        "jnp": jnp,
+        "types": types,
+        "functools": functools,
+        "__name__": "cell",
+    }
+    exec(SOURCE + f"f = lambda x: {body}", cells)
+    compiled = nn.jit(cells["f"])
+    compiled(X)
+    before = compiled(X)
+    exec(edit, cells)
+    after = compiled(X)
+    assert not np.allclose(after, before)
+    if "checkpoint" not in body:  # eagerly, JAX's own cache keeps the old global
+        close(after, cells["f"](X))
+
+
+def test_what_a_method_does_not_name_causes_no_trace():
+    traces = []
+
+    class Trainer:
+        @nn.jit
+        def predict(self, x):
+            traces.append(None)
+            return self.model(x)
+
+    trainer = Trainer()
+    trainer.model = mlp()
+    for epoch in range(4):
+        trainer.epoch = trainer.model.epoch = epoch
+        trainer.predict(X)
+    assert len(traces) == 1
+
+
+def test_writes_to_named_places_happen_on_every_call():
+    traces, stats, running = [], {}, jnp.zeros(())
+
+    class Trainer:
+        key = None
+
+        @nn.jit
+        def step(self, x):
+            nonlocal running
+            traces.append(None)
+            self.key, _ = jax.random.split(self.key)
+            self.total += x.sum()
+            running = running + 1
+            stats["mean"] = x.mean()
+
+    trainer, key = Trainer(), jax.random.key(0)
+    trainer.key, trainer.total = key, jnp.zeros(())
+    for shift in range(8):
+        trainer.step(X + shift)
+        key, _ = jax.random.split(key)
+        close(stats["mean"], X.mean() + shift)
+    close(trainer.total, 8 * X.sum() + 28 * X.size)
+    assert running == 8 and trainer.key == key and len(traces) <= 3
+
+
+def test_a_named_array_that_python_reads_stays_right_when_it_changes():
+    count = jnp.asarray(1)
+    compiled = nn.jit(lambda x: x[: int(count)])
+    for size in (1, 2, 3):
+        count = jnp.asarray(size)
+        close(compiled(X), X[:size])
+
+
+def test_a_write_to_a_numpy_array_is_refused_and_undone():
+    counts = np.zeros(2)
+
+    def tally():
+        counts[0] += 1
+
+    with pytest.raises(RuntimeError, match="counts"):
+        nn.jit(tally)()
+    assert not counts.any()
+
+
+def test_a_model_that_is_also_buried_is_not_taken_for_an_equal_one():
+    first, second = mlp(0), mlp(1)
+    buried = collections.ChainMap({"net": first})
+    compiled = nn.jit(lambda model, x: model(x) - buried["net"](x))
+    close(compiled(first, X), 0)
+    close(compiled(second, X), second(X) - first(X))
+
+
+def test_the_same_model_twice_is_not_two_models():
+    first, second = mlp(0), mlp(1)
+    compiled = nn.jit(lambda a, b: a(X) - b(X))
+    for a, b in [(first, first), (first, second), (second, second), (second, first)]:
+        close(compiled(a, b), a(X) - b(X))
+
+
+def test_edits_to_an_argument_reach_the_caller():
+    @nn.jit
+    def fill(metrics, batch):
+        metrics["sum"] = batch.pop("x").sum()
+
+    for shift in range(3):
+        metrics, batch = {}, {"x": np.asarray(X) + shift, "name": "a"}
+        fill(metrics, batch)
+        close(metrics["sum"], (X + shift).sum())
+        assert batch == {"name": "a"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    x: object
+    name: str
+
+
+def test_arrays_in_any_container_are_traced_and_python_scalars_are_static():
+    traces = []
+
+    @nn.jit
+    def combine(batch, pair, *, power):
+        traces.append(None)
+        return (batch.x * pair[0] + pair[1]["shift"]) ** (1 if power is True else power)
+
+    for value in (1, 2, 3):
+        pair = (np.float32(value), {"shift": np.full(4, value, np.float32)})
+        close(combine(Batch(np.asarray(X), "a"), pair, power=2), (X * value + value) ** 2)
+    assert len(traces) == 1
+    results = [nn.jit(lambda value: repr(value))(value) for value in (1, 1.0, True, 0.0, -0.0)]
+    assert results == ["1", "1.0", "True", "0.0", "-0.0"]
+
+
+def test_results_can_be_any_object_and_are_new_each_time():
+    class Report:
+        pass
+
+    model = mlp()
+
+    @nn.jit
+    def report(x):
+        plain = Report()
+        plain.sum = x.sum()
+        return {"z": Batch(x + 1, "a"), "a": [], "model": model, "plain": plain, "f": lambda: x}
+
+    first, second = report(X), report(2 * X)
+    assert list(first) == ["z", "a", "model", "plain", "f"] and first["model"] is model
+    assert first["a"] is not second["a"]
+    close(second["z"].x, 2 * X + 1)
+    close([first["plain"].sum, second["plain"].sum], [X.sum(), 2 * X.sum()])
+    close(second["f"](), 2 * X)
+
+
+def test_static_options_are_honoured_and_others_refused():
+    first_rows = nn.jit(lambda x, count: x[:count], static_argnames="count")
+    assert [len(first_rows(X, np.int32(count))) for count in (1, 2)] == [1, 2]
+    assert len(nn.jit(lambda x, count: x[:count], static_argnums=1)(X, np.int32(3))) == 3
+    with pytest.raises(TypeError, match="donate_argnums"):
+        nn.jit(abs, donate_argnums=0)
+    with pytest.raises(TypeError, match="no_such_option"):
+        nn.jit(abs, no_such_option=1)
+
+
+def test_repeated_retracing_warns_once_and_names_the_cause():
+    model = nn.Dropout(0.0)
+    compiled = nn.jit(lambda model, x: x * model.p)
+    with pytest.warns(UserWarning, match=r"model\.p keeps changing") as caught:
+        for tenths in range(10):
+            model.p = tenths / 10
+            compiled(model, X)
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_a_short_last_batch_does_not_warn():
+    traces = []
+    compiled = nn.jit(lambda x: traces.append(None) or x.sum())
+    for _ in range(10):
+        compiled(X), compiled(X[:2])
+    assert len(traces) == 2
+
+
+@pytest.mark.parametrize("generator", [np.random.default_rng(0), random.Random(0)])
+def test_a_draw_from_a_named_generator_warns(generator):
+    with pytest.warns(UserWarning, match="next_key") as caught:
+        nn.jit(lambda x: x * generator.random())(X)
+    assert caught[0].filename == __file__
+
+
+def test_jax_settings_are_part_of_the_program():
+    compiled = nn.jit(lambda: jnp.zeros(1))
+    assert compiled().dtype == jnp.float32
+    with jax.enable_x64():
+        assert compiled().dtype == jnp.float64
+    assert compiled().dtype == jnp.float32
+
+
+def test_an_integer_that_would_wrap_around_is_refused():
+    compiled = nn.jit(lambda x: x + 1)
+    compiled(np.array([1]))
+    with pytest.raises(OverflowError, match="jax_enable_x64"):
+        compiled(np.array([2**32]))
