@@ -44,7 +44,7 @@ def take_from_planes(
 
 
 def _lowest(dtype: np.dtype[Any]) -> float:
-    return -math.inf if jnp.issubdtype(dtype, jnp.floating) else int(jnp.iinfo(dtype).min)
+    return -math.inf if jnp.issubdtype(dtype, jnp.floating) else int(np.iinfo(dtype).min)
 
 
 def _no_maximum(values: jax.Array) -> tuple[Any, Any]:

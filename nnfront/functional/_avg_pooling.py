@@ -103,10 +103,12 @@ def avg_pool3d(
 
 def _adaptive_avg_pool(dims: int, input: ArrayLike, output_size: OptionalSizes) -> jax.Array:
     array = as_array(input)
-    if dims == 2 and array.ndim > 4 and output_size in (1, (1, 1), [1, 1]):
-        # torch's global mean of two axes takes any number of leading ones, and models rely on it.
-        planes = _adaptive_avg_pool(dims, jax.lax.collapse(array, 0, array.ndim - 3), 1)
-        return planes.reshape(*array.shape[:-2], 1, 1)
+    has_other_rank = array.ndim == dims or array.ndim > dims + 2
+    if dims > 1 and has_other_rank and output_size in (1, (1,) * dims, [1] * dims):
+        # torch's mean of a whole image takes any number of leading axes, and models rely on it.
+        leading = array.shape[:-dims]
+        planes = array.reshape(math.prod(leading), 1, *array.shape[-dims:])
+        return _adaptive_avg_pool(dims, planes, 1).reshape(leading + (1,) * dims)
     size = adaptive_size(f"adaptive_avg_pool{dims}d", dims, array, output_size)
     return ops.adaptive_avg_pool(array, spatial_dims=dims, output_size=size)
 
