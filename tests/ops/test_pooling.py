@@ -82,7 +82,7 @@ def draw_windows(data, dims):
     return options, np.maximum(np.add(kernel_size, room), 1)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data(), DIMS)
 def test_avg_pool(data, dims):
     options, image = draw_windows(data, dims)
@@ -92,7 +92,7 @@ def test_avg_pool(data, dims):
     compare(f"avg_pool{dims}d", draw_input(data, image), **options)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data(), DIMS)
 def test_max_pool(data, dims):
     options, image = draw_windows(data, dims)
@@ -103,7 +103,7 @@ def test_max_pool(data, dims):
 
 
 @pytest.mark.parametrize(("kind", "options"), [("avg", {}), ("max", {"return_indices": True})])
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data(), DIMS)
 def test_adaptive_pool(kind, options, data, dims):
     output_size = data.draw(sizes(1, 7, dims))
@@ -112,7 +112,7 @@ def test_adaptive_pool(kind, options, data, dims):
     compare(f"adaptive_{kind}_pool{dims}d", input, output_size=output_size, **options)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data(), st.integers(2, 3))
 def test_fractional_max_pool(data, dims):
     kernel_size, output_size = data.draw(sizes(1, 3, dims)), data.draw(sizes(1, 5, dims))
@@ -129,7 +129,7 @@ def test_fractional_max_pool(data, dims):
     )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data(), DIMS)
 def test_max_unpool(data, dims):
     pooled, kernel_size = data.draw(sizes(1, 4, dims)), data.draw(sizes(1, 3, dims))

@@ -10,9 +10,8 @@ ROUND_SAMPLES = fixed(array(np.arange(12).reshape(1, 6, 2) / 12))
 
 
 def round_trip(nn, unpool, input):
-    pool = getattr(nn.functional, f"max_pool{len(unpool.kernel_size)}d")
     window = unpool.kernel_size, unpool.stride, unpool.padding
-    return unpool(*pool(input, *window, return_indices=True), output_size=input.shape)
+    return unpool(*nn.functional.max_pool2d_with_indices(input, *window), output_size=input.shape)
 
 
 def samples(*shape):
@@ -90,8 +89,21 @@ CASES = [
     function(
         "fractional_max_pool3d", normal(1, 1, 5, 6, 7), 2, 3, _random_samples=samples(2, 1, 3)
     ),
-    function("fractional_max_pool2d_with_indices", normal(1, 4, 5), 2, None, (0.5, 0.4)),
-    function("fractional_max_pool3d_with_indices", normal(1, 4, 4, 5), 2, 1),
+    function(
+        "fractional_max_pool2d_with_indices",
+        normal(1, 4, 5),
+        2,
+        None,
+        (0.8, 0.6),
+        _random_samples=samples(1, 1, 2),
+    ),
+    function(
+        "fractional_max_pool3d_with_indices",
+        normal(1, 4, 4, 5),
+        2,
+        1,
+        _random_samples=samples(1, 1, 3),
+    ),
     layer("FractionalMaxPool2d", 2).refused("exactly one"),
     layer("FractionalMaxPool2d", 2, 3, 0.5).refused("exactly one"),
     layer("FractionalMaxPool2d", 2, output_ratio=1.5).refused("between 0 and 1"),
@@ -101,9 +113,9 @@ CASES = [
     function(
         "fractional_max_pool2d", normal(2, 5, 5), 2, 2, _random_samples=samples(1, 1, 2)
     ).refused(r"samples of shape \(1, 2, 2\)"),
-    layer("MaxUnpool1d", 2)(normal(2, 2, 7)).but(via=round_trip),
+    layer("MaxUnpool1d", 2)(normal(2, 2, 3), integers(2, 2, 3, high=7), (7,)),
     layer("MaxUnpool2d", 3, 2, 1)(normal(1, 2, 6, 5)).but(via=round_trip),
-    layer("MaxUnpool3d", 2)(normal(1, 2, 3, 4, 5)).but(via=round_trip),
+    layer("MaxUnpool3d", 2)(normal(1, 2, 1, 2, 2), integers(1, 2, 1, 2, 2, high=32)),
     function("max_unpool1d", normal(1, 3), array([[4, 1, 4]]), 2),
     function("max_unpool2d", normal(2, 2, 2), integers(2, 2, 2, high=20), 2, output_size=[5, 4]),
     function("max_unpool3d", normal(1, 1, 2, 2), integers(1, 1, 2, 2, high=9), 3, 2, 1),
