@@ -9,12 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._arrays import ArrayLike, Device, DType, as_array, resolve_device, resolve_dtype
+from ._arrays import ArrayLike, Device, DType, as_array, is_inexact, resolve_device, resolve_dtype
 from ._moving import _is_dtype
+from ._ops import ops
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 # Kept in NumPy while their values are known, since they decide shapes.
 Integers: TypeAlias = HostArray | jax.Array
+
+_USE_PADDED = "Use .padded and .lengths, and change the values with .with_padded(array)."
 
 
 def as_integers(where: str, name: str, values: Any) -> Integers:
@@ -43,11 +46,19 @@ def known_integers(where: str, name: str, values: Any, remedy: str) -> HostArray
     return array
 
 
-def fill_padding(padded: jax.Array, lengths: Integers, value: float = 0) -> jax.Array:
-    """Put ``value`` past the end of each sequence in a ``(steps, batch, ...)`` array."""
+@jax.jit
+def fill_padding(
+    padded: jax.Array, lengths: Integers, value: float = 0, is_bad: jax.Array | bool = False
+) -> jax.Array:
+    """Put ``value`` past the end of each sequence in a ``(steps, batch, ...)`` array.
+
+    Traced lengths cannot be refused, so if one does not fit, floating-point values become NaN.
+    """
     is_inside = jnp.arange(len(padded))[:, None] < lengths[None]
     is_inside = jnp.expand_dims(is_inside, range(2, padded.ndim))
-    return jnp.where(is_inside, padded, jnp.asarray(value).astype(padded.dtype))
+    filled = jnp.where(is_inside, padded, jnp.asarray(value).astype(padded.dtype))
+    is_bad = jnp.any((lengths < 1) | (lengths > len(padded))) | is_bad
+    return ops.nan_where(is_bad, filled) if is_inexact(filled) else filled
 
 
 def invert_permutation(permutation: ArrayLike | None) -> Integers | None:
@@ -190,9 +201,6 @@ class PackedSequence:
 
     def double(self) -> Self:
         return self.to(jnp.float64)
-
-
-_USE_PADDED = "Use .padded and .lengths, and change the values with .with_padded(array)."
 
 
 def _check_order(

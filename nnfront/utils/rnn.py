@@ -11,7 +11,6 @@ import numpy as np
 
 from .._arrays import ArrayLike, as_array, host_array, is_inexact
 from .._cell_base import CellBase
-from .._ops import ops
 from .._packed import (
     Integers,
     PackedSequence,
@@ -99,10 +98,6 @@ def _check_lengths(
         )
 
 
-def _mark_bad(is_bad: jax.Array, padded: jax.Array) -> jax.Array:
-    return ops.nan_where(is_bad, padded) if is_inexact(padded) else padded
-
-
 def pack_padded_sequence(
     input: ArrayLike,
     lengths: ArrayLike | Sequence[int],
@@ -134,14 +129,9 @@ def pack_padded_sequence(
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _pack(
-    input: jax.Array, lengths: jax.Array, batch_first: bool, enforce_sorted: bool
-) -> jax.Array:
+def _pack(input: jax.Array, lengths: jax.Array, batch_first: bool, enforce_sorted: bool) -> Any:
     padded = input.swapaxes(0, 1) if batch_first else input
-    is_bad = ((lengths < 1) | (lengths > len(padded))).any()
-    if enforce_sorted:
-        is_bad |= (lengths > jax.lax.cummin(lengths)).any()
-    return _mark_bad(is_bad, fill_padding(padded, lengths))
+    return fill_padding(padded, lengths, is_bad=enforce_sorted and (jnp.diff(lengths) > 0).any())
 
 
 def pad_packed_sequence(
@@ -176,8 +166,7 @@ def _unpack(
     padded: jax.Array, lengths: jax.Array, padding_value: float, steps: int, batch_first: bool
 ) -> jax.Array:
     widths = [(0, max(steps - len(padded), 0))] + [(0, 0)] * (padded.ndim - 1)
-    output = fill_padding(jnp.pad(padded[:steps], widths), lengths, padding_value)
-    output = _mark_bad(((lengths < 1) | (lengths > steps)).any(), output)
+    output: jax.Array = fill_padding(jnp.pad(padded[:steps], widths), lengths, padding_value)
     return output.swapaxes(0, 1) if batch_first else output
 
 
