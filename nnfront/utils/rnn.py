@@ -123,7 +123,7 @@ def pack_padded_sequence(
             f"{where}: lengths must go from longest to shortest, got {counts}. "
             "Pass enforce_sorted=False to take them in any order."
         )
-    order = None if enforce_sorted else (-counts).argsort(stable=True).astype(np.int32)
+    order = None if enforce_sorted else (-_whole(counts)).argsort(stable=True).astype(np.int32)
     padded = _pack(input, counts, batch_first, enforce_sorted)
     return PackedSequence.tree_unflatten(None, (padded, counts, order))
 
@@ -131,7 +131,15 @@ def pack_padded_sequence(
 @partial(jax.jit, static_argnums=(2, 3))
 def _pack(input: jax.Array, lengths: jax.Array, batch_first: bool, enforce_sorted: bool) -> Any:
     padded = input.swapaxes(0, 1) if batch_first else input
-    return fill_padding(padded, lengths, is_bad=enforce_sorted and (jnp.diff(lengths) > 0).any())
+    is_unsorted = enforce_sorted and (jnp.diff(_whole(lengths)) > 0).any()
+    return fill_padding(padded, lengths, is_bad=is_unsorted)
+
+
+def _whole(lengths: Integers) -> Any:
+    """All the lengths on each device, since JAX cannot sort along an explicitly sharded axis."""
+    if isinstance(lengths, np.ndarray) or not any((sharding := jax.typeof(lengths).sharding).spec):
+        return lengths
+    return jax.sharding.reshard(lengths, sharding.update(spec=jax.P()))
 
 
 def pad_packed_sequence(

@@ -204,15 +204,17 @@ def test_bfloat16_state_does_not_stall():
     assert (state.dtype, state.item()) == (jnp.bfloat16, 1024)
 
 
-def test_a_sharded_batch_gives_the_same_gradient():
+@pytest.mark.parametrize("enforce_sorted", [False, True])
+def test_a_sharded_batch_gives_the_same_gradient(enforce_sorted):
     apply, parameters, buffers = nn.functionalize(nn.LSTM(2, 3))
 
     def loss(parameters, input, lengths):
-        return apply(parameters, buffers, pack(input, lengths))[0][0].padded.sum()
+        sequence = pack_padded_sequence(input, lengths, enforce_sorted=enforce_sorted)
+        return apply(parameters, buffers, sequence)[0][0].padded.sum()
 
     mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     specs = P(), P(None, "batch"), P("batch")
-    arguments = parameters, X, LENGTHS
+    arguments = parameters, X, np.array([5, 3, 3, 1])
     expected = jax.jit(jax.grad(loss))(*arguments)
     placed = jax.device_put(arguments, tuple(NamedSharding(mesh, spec) for spec in specs))
     by_hand = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=specs, out_specs=P())

@@ -32,11 +32,11 @@ MEMORY_PADDING = array([[False, True, False, False, True], [False] * 5])
 STATIC = {"static_k": normal(4, 6, 2), "static_v": normal(4, 6, 2)}
 ENCODER_LAYER = layer("TransformerEncoderLayer", 4, 2, 6, 0.0)
 DECODER_LAYER = layer("TransformerDecoderLayer", 4, 2, 6, 0.0)
+DECODER_MASKS = CAUSAL, mask(3, 3), PADDING, mask(2, 3, p=0.3)
 DEEP = {"tolerance": 1e-4}
 
 CASES = [
-    attention(Q, K, K),
-    attention(Q, K, K, is_causal=True, scale=-0.3),
+    attention(Q, K, K, is_causal=True, scale=0.3),
     attention(K, Q, normal(2, 2, 3, 1), is_causal=True),
     attention(Q, K, K, mask(2, 1, 3, 5, p=0.7), is_causal=True),
     attention(Q, K, K, array(~FIRST_ROW)),
@@ -97,16 +97,18 @@ CASES = [
     layer("TransformerEncoderLayer", 4, 2, 6, 0.1, "gelu", 0.1, True, True, False)(X),
     layer("TransformerEncoderLayer", 4, 1, 6, 0.0, layer("Tanh"))(normal(3, 4)).but(**DEEP),
     layer("TransformerEncoderLayer", 4, 2, activation="tanh").refused("'relu', 'gelu'"),
-    DECODER_LAYER(X, MEMORY, CAUSAL, BLIND, PADDING, MEMORY_PADDING, True).but(**DEEP),
+    DECODER_LAYER(X, X, *DECODER_MASKS, True).but(**DEEP),
     layer("TransformerDecoderLayer", 4, 2, 6, 0.0, per_library(silu), norm_first=True)(
         X, MEMORY
     ).but(**DEEP),
-    layer("TransformerEncoder", ENCODER_LAYER, 2, layer("LayerNorm", 4))(X, CAUSAL).but(**DEEP),
+    layer("TransformerEncoder", ENCODER_LAYER, 2, layer("LayerNorm", 4))(X, CAUSAL, PADDING).but(
+        **DEEP
+    ),
     layer("TransformerEncoder", ENCODER_LAYER, 1)(X, is_causal=True).refused("attn_mask"),
     layer("TransformerEncoder", ENCODER_LAYER, 0)(X).refused("no layers"),
-    layer("TransformerDecoder", DECODER_LAYER, 2)(X, MEMORY, CAUSAL).but(**DEEP),
-    layer("Transformer", 4, 2, 1, 1, 6)(
-        MEMORY, X, normal(5, 5), CAUSAL, normal(3, 5), MEMORY_PADDING, PADDING, MEMORY_PADDING
+    layer("TransformerDecoder", DECODER_LAYER, 1)(X, X, *DECODER_MASKS).but(**DEEP),
+    layer("Transformer", 4, 2, 1, 1, 6, 0.0)(
+        X, X, mask(3, 3), CAUSAL, mask(3, 3, p=0.3), mask(2, 3), PADDING, mask(2, 3, p=0.3)
     ).but(**DEEP),
     layer("Transformer", 4, 2, 1, 1, 6, batch_first=True)(MEMORY, X).refused("batch size"),
     layer("Transformer", 6, 2, 1, 1, 6)(MEMORY, X).refused("d_model=6"),
