@@ -83,7 +83,7 @@ def _signed(target: jax.Array) -> jax.Array:
     """Indices in JAX's widest integer, such that none wraps around to a negative marker."""
     wide = target.astype(int)
     if jnp.issubdtype(target.dtype, jnp.unsignedinteger):
-        return jnp.where(wide < 0, jnp.iinfo(wide.dtype).max, wide)
+        return jnp.where(wide < 0, np.iinfo(wide.dtype).max, wide)
     return wide
 
 

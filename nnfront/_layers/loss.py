@@ -1,7 +1,5 @@
 """The loss layers. Each holds the settings and weights of its function."""
 
-from numbers import Real
-
 import jax
 
 from .. import functional as F
@@ -85,7 +83,7 @@ class HuberLoss(Loss):
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
-        if not isinstance(delta, Real):
+        if not isinstance(delta, int | float):
             raise TypeError(f"HuberLoss: delta must be a number, got {delta!r}")
         self.delta = delta
 

@@ -115,7 +115,7 @@ def _check_lengths(lengths: Any, *, name: str, limit: int) -> None:
 
 
 def _check_labels(targets: Any, lengths: Any, *, classes: int) -> None:
-    labels = np.asarray(targets)
+    labels: Any = np.asarray(targets)
     if labels.ndim == 2:
         labels = labels[np.arange(labels.shape[1]) < lengths[:, None]]
     elif lengths.sum() != len(labels):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +69,7 @@ def _normalize(input: jax.Array, *, p: float, dim: int | Sequence[int], eps: flo
 
 def normalize(
     input: ArrayLike,
-    p: float = 2.0,
+    p: float | Literal["fro"] | None = 2.0,
     dim: int | Sequence[int] = 1,
     eps: float = 1e-12,
     out: CellBase | None = None,
