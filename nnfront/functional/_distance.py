@@ -32,8 +32,8 @@ def _power(values: jax.Array, exponent: float) -> jax.Array:
 
 def _norm(values: jax.Array, p: float, axes: tuple[int, ...]) -> jax.Array:
     """The p-norm over ``axes``, which are kept. Its gradient at zero is zero."""
-    if p == 0:
-        return (values != 0).sum(axes, values.dtype, keepdims=True)
+    if p == 0:  # The product gives a gradient of zeros, where a constant would give none at all.
+        return jnp.where(values == 0, 0 * values, 1).sum(axes, keepdims=True)
     if p == 2:
         squares = jnp.square(values).sum(axes, keepdims=True)
         return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
@@ -136,8 +136,8 @@ def _pdist(input: jax.Array, *, p: float) -> jax.Array:
     if not p >= 0:
         raise ValueError(f"pdist: p cannot be negative, got {p}")
     count = len(input)
-    if input.size == 0:
-        return jnp.zeros(math.comb(count, 2), input.dtype)
+    if count == 1 or input.size == 0:  # Still a function of the input, so that a backward runs.
+        return jnp.full(math.comb(count, 2), input.sum())
 
     @jax.checkpoint
     def distances_from(row: jax.Array) -> jax.Array:

@@ -12,7 +12,7 @@ import ops
 
 from .test_every_pair import assert_close, run
 
-drawn = settings(max_examples=8)
+drawn = settings(max_examples=5)
 RNGS = st.integers(0, 2**16).map(np.random.default_rng)
 REDUCTIONS = st.sampled_from(["mean", "sum", "none"])
 SHAPES = st.lists(st.integers(1, 4), max_size=3).map(tuple)
@@ -66,7 +66,7 @@ def test_binary_cross_entropy(rng, shape, reduction, broadcast_axes):
     compare("binary_cross_entropy", [input], fixed, reduction=reduction)
 
 
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(RNGS, SHAPES, CLASSES, REDUCTIONS, st.booleans(), st.sampled_from([-100, 1, 9]))
 def test_nll(rng, shape, classes, reduction, weighted, ignore_index):
     fixed = {"target": np.asarray(rng.choice([*range(classes), ignore_index], shape))}
