@@ -176,7 +176,7 @@ class CellBase(Stateful):
         self.copy_(current.at[index].set(jnp.asarray(unwrap(value), current.dtype)))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(jax.Array, name):
+        if name.startswith("_") or not hasattr(self._slot.peek(), name):
             raise AttributeError(
                 f"{type(self).__name__!r} object has no attribute {name!r}. Its methods are "
                 "those of jax.Array, and in-place ones such as copy_, add_ and normal_."

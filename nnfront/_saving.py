@@ -29,6 +29,13 @@ FORMAT_VERSION = 1
 _VERSION_KEY = "nnfront.version"
 _STRUCTURE_KEY = "nnfront.structure"
 _MAX_DEPTH = 100
+_FLOAT8 = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 _SEQUENCES = {"list": list, "tuple": tuple}
 _MAPPINGS = {"dict": dict, "ordered_dict": OrderedDict}
 
@@ -151,13 +158,25 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         draft.replace(target)
 
 
+def _read_float8(path: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, Any]]:
+    """safetensors writes these types from NumPy, but gives them back only as bytes."""
+    return {
+        name: np.frombuffer(tensor["data"], _FLOAT8[tensor["dtype"]]).reshape(tensor["shape"])
+        for name, tensor in safetensors.deserialize(Path(path).read_bytes())
+        if tensor["dtype"] in _FLOAT8
+    }
+
+
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what ``save`` wrote, or any safetensors file. Arrays come as NumPy arrays."""
     if Path(path).is_dir():
         raise IsADirectoryError(f"Cannot load {os.fspath(path)!r}: it is a folder.")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+            names = file.offset_keys()
+            has_float8 = any(file.get_slice(name).get_dtype() in _FLOAT8 for name in names)
+            float8 = _read_float8(path) if has_float8 else {}
+            arrays = {n: float8[n] if n in float8 else file.get_tensor(n) for n in names}
             return join_structure(arrays, file.metadata() or {})
     except safetensors.SafetensorError as error:
         raise ValueError(

@@ -166,7 +166,7 @@ class Watch(Graph):
             for receiver in receivers.values():
                 self._use(receiver, _NAMED_REACH)
             receivers = {}
-            if _is_library_api(function):
+            if function.__closure__ and _is_library_api(function):
                 self.pin(node)
                 return
         for defaults in ("__defaults__", "__kwdefaults__"):
@@ -299,6 +299,8 @@ class Watch(Graph):
     def _use(self, node: Node, reach: float, mode: Mode = Mode.NAMED) -> None:
         """The function may do anything with this value. Follows ``reach`` levels into it."""
         value = node.value
+        if isinstance(value, Stateful):
+            self.class_used(type(value), "__call__")
         if node.number is None or isinstance(value, (Stateful, Slot)) or reach <= node.reach:
             return
         first, node.reach, node.mode = node.reach < 0, reach, max(node.mode, mode)
@@ -436,6 +438,4 @@ def _is_library_api(function: FunctionType) -> bool:
     """A library's own function, as opposed to a closure that it made around the user's values."""
     module = sys.modules.get(function.__module__)
     top_level = "<locals>" not in function.__qualname__
-    return not function.__closure__ or (
-        top_level and module is not None and is_library(vars(module))
-    )
+    return top_level and module is not None and is_library(vars(module))

@@ -82,7 +82,7 @@ class Function:
         """Run ``forward``, so that differentiation runs ``backward``."""
         args = tuple(map(_as_input, args))
         inputs = {i: x for i, x in enumerate(args) if thread.grad_enabled and _is_traced_float(x)}
-        detached = tuple(jax.tree.map(detach, x, is_leaf=is_stateful) for x in args)
+        detached = tuple(map(_detached, args))
         ctx = FunctionCtx(tuple(i in inputs for i in range(len(args))))
         with grad_mode(False):
             if hasattr(cls, "setup_context"):
@@ -91,7 +91,7 @@ class Function:
             else:
                 result = cls.forward(ctx, *detached)
             several = isinstance(result, tuple)
-            outputs = [unwrap(x) for x in (result if several else (result,))]
+            outputs = [_as_output(x) for x in (result if several else (result,))]
         attached = _attach(cls, ctx, inputs, detached, outputs) if inputs else {}
         outputs = [attached.get(i, detach(output)) for i, output in enumerate(outputs)]
         return tuple(outputs) if several else outputs[0]
@@ -101,6 +101,18 @@ def _as_input(value: Any) -> Any:
     # A Buffer stays one, for `forward` to write to.
     is_array = isinstance(value, CellBase) or (is_host_array(value) and value.ndim)
     return as_array(value) if is_array and not isinstance(value, Buffer) else value
+
+
+def _detached(value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        return jnp.asarray(detach(value))  # under jax.grad it may stand for a Python float
+    if any(map(_is_traced_float, jax.tree.leaves(value, is_leaf=is_stateful))):
+        return jax.tree.map(detach, value, is_leaf=is_stateful)
+    return value
+
+
+def _as_output(value: Any) -> Any:
+    return as_array(value) if is_host_array(value) else unwrap(value)
 
 
 def _is_traced_float(value: Any) -> bool:

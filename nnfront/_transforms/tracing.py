@@ -124,7 +124,7 @@ class Tracing(Frame):
                 f"{labels[0]} drew from `random` or `np.random` while nn.jit traced it, so every "
                 "call will get those same numbers. Draw with jax.random and nn.next_key(), or "
                 "pass the numbers as an array.",
-                stacklevel=5,
+                stacklevel=4,
             )
         self._make_inputs(closed)
 

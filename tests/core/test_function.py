@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import nnfront as nn
@@ -94,3 +95,17 @@ def test_a_backward_that_does_not_fit_is_refused(result, message):
 
     with pytest.raises(RuntimeError, match=rf"Wrong\.backward.*{message}"):
         jax.grad(lambda x: Wrong.apply(x).sum())(X)
+
+
+def test_a_forward_in_numpy_is_differentiated_eagerly():
+    class Sine(nn.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.x = np.asarray(x)
+            return np.sin(ctx.x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return np.asarray(grad) * np.cos(ctx.x)
+
+    close(jax.grad(lambda x: Sine.apply(x).sum())(X), np.cos(X))
