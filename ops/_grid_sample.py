@@ -110,7 +110,8 @@ def _forward(
         return jnp.where(inside[..., None], values, 0) * weight[..., None]
 
     terms = [weighted(corner) for corner in itertools.product(*taps)]
-    output = nan_where(jnp.isnan(points).any(-1, keepdims=True), sum(terms[1:], terms[0]))
+    is_nowhere = ~jnp.isfinite(points) if padding_mode == "reflection" else jnp.isnan(points)
+    output = nan_where(is_nowhere.any(-1, keepdims=True), sum(terms[1:], terms[0]))
     return output.swapaxes(1, 2).reshape(batch, channels, *grid.shape[1:-1])
 
 
