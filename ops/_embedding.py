@@ -245,11 +245,11 @@ def _bag_backward(
     scale_grad_by_freq: bool,
 ) -> tuple[jax.Array | None, ...]:
     is_padding = _is_padding(input.ravel(), len(weight), padding_idx)
-    output, pull_back = jax.vjp(
-        lambda *floats: _pool(*floats, input, offsets, is_padding, mode, include_last_offset),
-        _bag_rows(input, weight),
-        per_sample_weights,
-    )
+
+    def pool(rows: jax.Array, factors: jax.Array | None) -> jax.Array:
+        return _pool(rows, factors, input, offsets, is_padding, mode, include_last_offset)
+
+    output, pull_back = jax.vjp(pool, _bag_rows(input, weight), per_sample_weights)
     grad_rows, grad_sample_weights = pull_back(grad.astype(output.dtype))
     grad_weight = _add_rows(grad_rows, input.ravel(), len(weight), padding_idx, scale_grad_by_freq)
     return None, grad_weight, None, grad_sample_weights

@@ -80,12 +80,12 @@ def _add_at(array: jax.Array, strip: jax.Array, start: int, axis: int) -> jax.Ar
     return array + _zero_pad(strip, start, array.shape[axis] - start - width, axis)
 
 
-@define("reflection_pad", needs=())
+@define("reflection_pad", needs=("input_shape",))
 def reflection_pad(input: jax.Array, *, padding: Sizes) -> None:
     """Mirror ``([N,] C, *spatial)`` about its first and last elements, which are not repeated.
 
     ``padding`` has two amounts for each spatial axis, the last axis first; negative ones crop.
-    The backward needs only the gradient.
+    The backward needs ``input_shape``, to check the gradient against.
     """
     _check_padding("reflection_pad", input, padding)
     for axis, before, after in _sides(padding, input.ndim):
@@ -119,12 +119,12 @@ def _reflection_backward(grad: jax.Array, *, padding: Sizes) -> jax.Array:
     return _unpad(grad, padding, _fold_mirrored)
 
 
-@define("replication_pad", needs=())
+@define("replication_pad", needs=("input_shape",))
 def replication_pad(input: jax.Array, *, padding: Sizes) -> None:
     """Repeat the first and last elements of each spatial axis of ``([N,] C, *spatial)``.
 
     ``padding`` has two amounts for each spatial axis, the last axis first; negative ones crop.
-    The backward needs only the gradient.
+    The backward needs ``input_shape``, to check the gradient against.
     """
     _check_padding("replication_pad", input, padding)
 

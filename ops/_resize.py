@@ -43,7 +43,7 @@ def _check_resize(where: str, input: jax.Array, output_size: Sizes, scales: Scal
     if 0 in input.shape[1:]:
         raise ValueError(f"{where}: only the batch may be empty, got input of shape {input.shape}")
     if scales is not None and (
-        np.shape(scales) != (count,) or not all(scale is None or scale > 0 for scale in scales)
+        len(scales) != count or not all(scale is None or scale > 0 for scale in scales)
     ):
         raise ValueError(f"{where}: scales must be {count} positive numbers or None, got {scales}")
 

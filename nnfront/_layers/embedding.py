@@ -62,7 +62,8 @@ class _Table(Module):
             raise ValueError(
                 f"{cls.__name__}: embeddings must have shape (rows, features), got {table.shape}"
             )
-        return cls(*table.shape, _weight=table, **options)
+        rows, features = table.shape
+        return cls(rows, features, _weight=table, **options)
 
     def _describe(self, **defaults: Any) -> str:
         """The sizes, and those of the named settings that differ from their default."""

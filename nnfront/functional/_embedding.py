@@ -25,10 +25,13 @@ def refuse_sparse(where: str, sparse: bool) -> None:
 
 @functools.partial(jax.jit, static_argnames="norm_type")
 def _renormed(weight: jax.Array, input: jax.Array, max_norm: float, norm_type: float) -> jax.Array:
-    rows = ops.embedding(input, weight).astype(ops.accumulation_dtype(weight.dtype))
-    norms = jnp.linalg.norm(rows, norm_type, axis=-1, keepdims=True)
-    rows = jnp.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
-    return weight.at[input].set(rows.astype(weight.dtype), mode="drop", wrap_negative_indices=False)
+    # The backward counts how often each row is read, and unlike a scatter works on any mesh.
+    ones = jnp.ones_like(input, jnp.float32)[..., None]
+    _, reads = ops.embedding.backward(ones, input, weight_shape=(len(weight), 1))
+    wide = weight.astype(ops.accumulation_dtype(weight.dtype))
+    norms = jnp.linalg.norm(wide, norm_type, axis=1, keepdims=True)
+    shrunk = (wide * (max_norm / (norms + 1e-7))).astype(weight.dtype)
+    return jnp.where((reads > 0) & (norms > max_norm), shrunk, weight)
 
 
 def _look_up(
@@ -151,7 +154,8 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> jax.Array:
         num_classes = max(int(np.asarray(classes).max()), 0) + 1
     (count,) = ops.as_sizes("one_hot", "num_classes", num_classes, 1, minimum=1)
     ops.check_values(_check_classes, classes, count=count)
-    return _one_hot(classes, count)
+    rows: jax.Array = _one_hot(classes, count)
+    return rows
 
 
 def _check_classes(classes: Any, *, count: int) -> None:
@@ -169,4 +173,4 @@ def _one_hot(classes: jax.Array, count: int) -> jax.Array:
     classes = classes.astype(int)
     rows = jax.nn.one_hot(classes, count, dtype=classes.dtype)
     is_outside = (classes < 0) | (classes >= count)
-    return jnp.where(is_outside[..., None], jnp.iinfo(rows.dtype).min, rows)
+    return jnp.where(is_outside[..., None], np.iinfo(rows.dtype).min, rows)

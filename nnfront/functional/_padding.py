@@ -1,7 +1,6 @@
 """Padding and cropping."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,14 +42,16 @@ def pad(
         )
     padding = ops.as_sizes("pad", "pad", pad, len(pad))
     if mode == "constant":
-        return _pad_constant(input, _fill_value(value, input.dtype), padding)
+        padded: jax.Array = _pad_constant(input, _fill_value(value, input.dtype), padding)
+        return padded
 
     if value:
         raise ValueError(f"pad: only mode='constant' takes a value, got {value} with {mode=}")
     if len(padding) not in (2, 4, 6):
         raise ValueError(f"pad: {mode=} pads one to three axes, so it cannot take pad={padding}")
     if mode == "circular":
-        return _pad_circular(input, padding)
+        wrapped: jax.Array = _pad_circular(input, padding)
+        return wrapped
     op = ops.reflection_pad if mode == "reflect" else ops.replication_pad
     return op(input, padding=padding)
 
@@ -60,9 +61,10 @@ def _fill_value(value: Any, dtype: np.dtype[Any]) -> jax.Array | np.ndarray[Any,
         return value.astype(dtype)
     number = 0 if value is None else np.asarray(value).item()
     if jnp.issubdtype(dtype, jnp.integer):
-        fits = jnp.iinfo(dtype).min <= number <= jnp.iinfo(dtype).max
+        fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
     elif jnp.issubdtype(dtype, jnp.floating):
-        fits = not math.isfinite(number) or abs(number) <= float(jnp.finfo(dtype).max)
+        with np.errstate(over="ignore"):
+            fits = np.isfinite(dtype.type(number)) or not np.isfinite(float(number))
     else:
         fits = True
     if not fits:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -114,7 +115,7 @@ def _check_mode(
         raise ValueError("interpolate: mode='lanczos' needs antialias=True and no align_corners")
 
 
-def _check_length(name: str, value: ScaleFactor, shape: tuple[int, ...]) -> None:
+def _check_length(name: str, value: Any, shape: tuple[int, ...]) -> None:
     if np.shape(value) not in ((), (len(shape) - 2,)):
         raise ValueError(
             f"interpolate: input of shape {shape} has {len(shape) - 2} spatial axes, so {name} "
@@ -234,7 +235,8 @@ def affine_grid(
     expected = (batch, len(spatial), len(spatial) + 1)
     if theta.shape != expected:
         raise ValueError(f"affine_grid: {size=} needs theta of shape {expected}, got {theta.shape}")
-    return _affine_grid(theta, tuple(spatial), bool(align_corners))
+    grid: jax.Array = _affine_grid(theta, tuple(spatial), bool(align_corners))
+    return grid
 
 
 @functools.partial(jax.jit, static_argnames=("spatial", "align_corners"))

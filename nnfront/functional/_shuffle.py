@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
@@ -19,60 +18,69 @@ def _checked_factor(where: str, name: str, factor: int, input: jax.Array) -> int
 def _rearrange(
     input: jax.Array, split: tuple[int, ...], order: tuple[int, ...], shape: tuple[int, ...]
 ) -> jax.Array:
-    """View ``input`` as ``split``, put its last axes in ``order``, and view it as ``shape``."""
-    kept = len(split) - len(order)
-    axes = (*range(kept), *(kept + axis for axis in order))
-    return jnp.transpose(input.reshape(split), axes).reshape(shape)
+    """View the last axes as ``split``, put those in ``order``, and view the result as ``shape``."""
+    # Mapped and flattened, so that JAX can tell that a sharded batch axis is left alone.
+    if input.ndim > len(shape):
+        mapped: jax.Array = jax.vmap(lambda item: _rearrange(item, split, order, shape))(input)
+        return mapped
+    return input.ravel().reshape(split).transpose(order).ravel().reshape(shape)
 
 
 def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> jax.Array:
     """Turn ``(..., C * r * r, H, W)`` into ``(..., C, H * r, W * r)``, with r the factor.
 
+    >>> import jax.numpy as jnp
     >>> pixel_shuffle(jnp.arange(4).reshape(4, 1, 1), 2).tolist()
     [[[0, 1], [2, 3]]]
     """
     input = as_array(input)
     factor = _checked_factor("pixel_shuffle", "upscale_factor", upscale_factor, input)
-    *batch, channels, height, width = input.shape
+    channels, height, width = input.shape[-3:]
     if channels % factor**2:
         raise ValueError(
             f"pixel_shuffle: upscale_factor={factor} needs a multiple of {factor**2} channels, "
             f"got {channels} in input of shape {input.shape}"
         )
     channels //= factor**2
-    split = (*batch, channels, factor, factor, height, width)
-    shape = (*batch, channels, height * factor, width * factor)
-    return _rearrange(input, split, (2, 0, 3, 1), shape)
+    split = (channels, factor, factor, height, width)
+    shape = (channels, height * factor, width * factor)
+    output: jax.Array = _rearrange(input, split, (0, 3, 1, 4, 2), shape)
+    return output
 
 
 def pixel_unshuffle(input: ArrayLike, downscale_factor: int) -> jax.Array:
     """Turn ``(..., C, H * r, W * r)`` into ``(..., C * r * r, H, W)``: undo ``pixel_shuffle``."""
     input = as_array(input)
     factor = _checked_factor("pixel_unshuffle", "downscale_factor", downscale_factor, input)
-    *batch, channels, height, width = input.shape
+    channels, height, width = input.shape[-3:]
     if height % factor or width % factor:
         raise ValueError(
             f"pixel_unshuffle: downscale_factor={factor} must divide the height and width of "
             f"input of shape {input.shape}. Pad or crop it."
         )
     height, width = height // factor, width // factor
-    split = (*batch, channels, height, factor, width, factor)
-    return _rearrange(input, split, (1, 3, 0, 2), (*batch, channels * factor**2, height, width))
+    split = (channels, height, factor, width, factor)
+    output: jax.Array = _rearrange(
+        input, split, (0, 2, 4, 1, 3), (channels * factor**2, height, width)
+    )
+    return output
 
 
 def channel_shuffle(input: ArrayLike, groups: int) -> jax.Array:
     """Split the channels of ``(N, C, ...)`` into ``groups``, and interleave those.
 
+    >>> import jax.numpy as jnp
     >>> channel_shuffle(jnp.arange(6).reshape(1, 6, 1), 2).ravel().tolist()
     [0, 3, 1, 4, 2, 5]
     """
     input = as_array(input)
     groups = _checked_factor("channel_shuffle", "groups", groups, input)
-    batch, channels, *rest = input.shape
+    _, channels, *rest = input.shape
     if channels % groups:
         raise ValueError(
             f"channel_shuffle: groups={groups} must divide the {channels} channels of input of "
             f"shape {input.shape}"
         )
-    split = (batch, groups, channels // groups, *rest)
-    return _rearrange(input, split, (1, 0, *range(2, input.ndim)), input.shape)
+    split = (groups, channels // groups, *rest)
+    output: jax.Array = _rearrange(input, split, (1, 0, *range(2, input.ndim)), input.shape[1:])
+    return output

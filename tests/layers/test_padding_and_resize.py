@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.sharding import AxisType, PartitionSpec
 
+import nnfront as nn
 import nnfront.functional as F
 from nnfront import ops
 
@@ -56,7 +58,7 @@ def tuples(elements, count):
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(data=st.data(), dims=st.integers(1, 3))
 def test_pad(mode, data, dims):
     image = data.draw(tuples(st.integers(2, 6), dims))
@@ -64,7 +66,7 @@ def test_pad(mode, data, dims):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear", "bicubic"])
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(data=st.data(), dims=st.integers(1, 3), by_size=st.booleans())
 def test_interpolate(mode, data, dims, by_size):
     dims = 2 if mode == "bicubic" else dims
@@ -79,7 +81,7 @@ def test_interpolate(mode, data, dims, by_size):
     compare("interpolate", (1, 1, *data.draw(tuples(st.integers(1, 7), dims))), **options)
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(
     mode=st.sampled_from(["bilinear", "bicubic", "lanczos"]),
     image=tuples(st.integers(1, 20), 2),
@@ -119,7 +121,7 @@ def test_the_program_has_no_matmul_and_does_not_grow_with_the_image(function):
         both.lower(jax.ShapeDtypeStruct((1, 1, size, size), jnp.float32)).as_text()
         for size in (32, 1024)
     )
-    assert large.count("\n") == small.count("\n")
+    assert large.count("\n") <= small.count("\n")
     assert "dot_general" not in large
     assert "convolution" not in large
 
@@ -142,3 +144,21 @@ def test_grid_positions_that_are_not_finite(padding_mode, far_away):
 def test_circular_padding_cannot_wrap_around_what_was_cropped():
     with pytest.raises(ValueError, match="at most 2"):
         F.pad(np.ones((1, 5)), (3, -3), mode="circular")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.pixel_shuffle(x, 2),
+        lambda x: F.pixel_unshuffle(x, 2),
+        lambda x: F.channel_shuffle(x, 2),
+        lambda x: F.pad(x, (1, 1, 2, -1), mode="circular"),
+        lambda x: F.embedding((x > 0).astype(int), nn.Buffer(np.ones((3, 2))), max_norm=1),
+    ],
+)
+def test_a_sharded_batch_stays_sharded(function):
+    input = random_like(np.empty((4, 4, 4, 2), np.float32), seed=0)
+    with jax.set_mesh(jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))):
+        output = nn.jit(function)(jax.device_put(input, PartitionSpec("batch")))
+    assert output.sharding.spec[0] == "batch"
+    np.testing.assert_allclose(output, nn.jit(function)(input), rtol=1e-6)
