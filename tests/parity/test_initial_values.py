@@ -47,7 +47,7 @@ WITH_STATE = [
     layer("utils.spectral_norm", layer("Linear", 100, 150)),
 ]
 
-pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor", "ignore:size_average")
 
 
 def samples(case, library):

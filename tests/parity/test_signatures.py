@@ -19,8 +19,8 @@ EXCEPTIONS = {
     r"utils\.rnn\.PackedSequence\.(to|cpu|cuda)": "torch passes on *args and **kwargs",
 }
 NAMESPACES = ["functional", "init", "optim", "utils", "utils.rnn"]
-# nn.Optimizer takes an optax transformation, and the cells are not tensors.
-NAMESAKES = ["Parameter", "Buffer", "optim.Optimizer"]
+# Other things under the same names: cells are not tensors, and torch.nn.grad is a namespace.
+NAMESAKES = ["Parameter", "Buffer", "grad", "optim.Optimizer"]
 
 
 def ours(path):
@@ -48,11 +48,11 @@ def shared_callables():
     paths = [name for name in public_names(nn) if hasattr(torch.nn, name)]
     for space in NAMESPACES:
         paths += [f"{space}.{n}" for n in public_names(ours(space)) if hasattr(theirs(space), n)]
-    for path in paths:
-        if not inspect.isclass(ours(path)):
-            yield from [path] if callable(ours(path)) else []
-        elif path not in NAMESAKES:
+    for path in sorted(set(paths) - set(NAMESAKES)):
+        if inspect.isclass(ours(path)):
             yield from shared_methods(path)
+        elif callable(ours(path)):
+            yield path
 
 
 def documented(builtin):
