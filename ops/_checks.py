@@ -99,4 +99,6 @@ def check_values(check: Callable[..., None], /, *arrays: Any, **settings: Any) -
 
 def nan_where(bad: jax.Array, array: jax.Array) -> jax.Array:
     """Return ``array`` with NaN where ``bad`` holds, in its gradient too."""
-    return array * jnp.where(bad, jnp.nan, 1).astype(array.dtype)
+    factor = jnp.where(bad, jnp.nan, 1).astype(array.dtype)
+    # XLA turns a product with a mask into a select, which would drop the NaN.
+    return array * factor - (1 - factor)

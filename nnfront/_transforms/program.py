@@ -69,13 +69,12 @@ class Program:
         self.containers = [n for n in self.distinct if not isinstance(found[n], ANCHORS)]
         self.anchors = sorted(_anchors_in_use(tracing, set(self.distinct) - set(self.containers)))
 
-        slots = [n for n in tracing.inputs if isinstance(found.get(n), Slot)]
+        slots = {n for n in tracing.inputs if isinstance(found.get(n), Slot)}
         # A host hook may look at the module while the program runs.
-        types = dict(zip(self.updated, self.updated_types, strict=True))
         donate = donate and self.host_errors is None
-        self.donated = [n for n in slots if donate and types.get(n) == type_of(found[n].array)]
-        self.kept = sorted(set(slots) - set(self.donated))
-        self.arrays = sorted(set(tracing.inputs) - set(slots) - {STREAM})
+        self.donated = [n for n in tracing.in_place if donate and n in slots]
+        self.kept = sorted(slots - set(self.donated))
+        self.arrays = sorted(set(tracing.inputs) - slots - {STREAM})
         # Closed-over arrays are passed in, as XLA is slow to compile large constants.
         self.constants = [x for x in tracing.constants if _is_on_device(x)]
         order = [*self.donated, *self.kept, *self.arrays, *([STREAM] * self.reads_stream)]

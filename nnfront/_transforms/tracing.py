@@ -20,7 +20,7 @@ from .._random import Stream
 from .._state import edits, guards, places
 from .._state.frames import Frame
 from .._state.interrupts import HeldInterrupts
-from .._state.slot import Slot
+from .._state.slot import Slot, type_of
 from .._state.stateful import Stateful, home_of
 from .._state.templates import Existing, Maker, Static, Template
 from .._state.values import CONTAINERS, buried_in, is_record
@@ -75,6 +75,7 @@ class Tracing(Frame):
         self.on_mesh = not jax.sharding.get_abstract_mesh().empty
         self.host_errors: list[BaseException] | None = None
         self.updated: list[int] = []
+        self.in_place: list[int] = []
         self.cleared: list[int] = []
 
     def wants(self, label: str, array: jax.Array) -> bool:
@@ -135,19 +136,25 @@ class Tracing(Frame):
         changes = [e for e in self.watch.journal.changes() if not self.watch.is_outside_log(e)]
         self.edits = [self._edit(entry, maker) for entry in changes]
         arrays = []
-        for slot, array in list(self.written.items()):
+        # JAX pairs donated inputs with outputs in order, and a mismatch costs a copy.
+        for slot, array in sorted(self.written.items(), key=lambda item: not self._fits(*item)):
             number = self.watch.node_of(slot, "an array").number
             assert number is not None
             if array is not None:
                 if array is not self.tracers.get(number):
                     self.updated.append(number)
                     arrays.append(array)
+                    self.in_place += [number] * self._fits(slot, array)
             elif slot.array is not None or not self.watch.was_read(slot):
                 self.cleared.append(number)
         self.updated_types = [jax.typeof(array) for array in arrays]
         stream = [self.stream.take(0)] if self.stream.was_set else []
         self.watch.finish()
         return [*arrays, *maker.leaves, *stream]
+
+    def _fits(self, slot: Slot, array: jax.Array | None) -> bool:
+        """Whether the new array can take the memory of one that the program reads."""
+        return self.watch.was_read(slot) and type_of(array) == type_of(slot.array)
 
     def _edit(self, entry: places.Entry, maker: Maker) -> Edit:
         if entry.access is places.NUMPY_BYTES:

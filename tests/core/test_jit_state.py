@@ -238,3 +238,16 @@ def test_a_step_runs_on_a_mesh():
             step(net, optimizer, x)
     close(model[0].weight, expected[0].weight)
     assert seen == [(4, 4)] * 3 and len(model[0].weight.sharding.device_set) == 4
+
+
+def test_each_donated_array_is_reused_for_its_own_slot():
+    model = mlp()
+    optimizer = nn.Optimizer(model, optax.adam(0.1))
+    step = nn.jit(descend)
+
+    def addresses():
+        step(model, optimizer)
+        return [p._slot.array.unsafe_buffer_pointer() for p in model.parameters()]
+
+    addresses()
+    assert addresses() == addresses()
