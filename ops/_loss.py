@@ -12,11 +12,13 @@ import numpy as np
 
 from ._checks import accumulation_dtype, check_floating, check_same_dtype, nan_where
 from ._class_loss import check_class_targets, multi_margin_loss, multilabel_margin_loss, nll_loss
+from ._meshes import call_sharded
 from ._reduction import check_reduction, reduce_loss, spread_gradient
 from ._registry import define, register
 
 __all__ = [
     "binary_cross_entropy",
+    "call_sharded",
     "check_class_targets",
     "check_reduction",
     "l1_loss",

@@ -27,8 +27,9 @@ def fused(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
         floats = [x for x in arrays if is_floating(x)]
         dtype = jnp.result_type(*floats) if floats else jnp.dtype(jnp.float32)
         wide = ops.accumulation_dtype(dtype)
-        operands = (x.astype(wide) if is_floating(x) else x for x in arrays)
-        return function(*operands, **settings).astype(dtype)
+        operands = tuple(x.astype(wide) if is_floating(x) else x for x in arrays)
+        result: jax.Array = ops.call_sharded(functools.partial(function, **settings), operands)
+        return result.astype(dtype)
 
     compiled = jax.jit(widened, static_argnames=static)
 

@@ -140,7 +140,8 @@ def several_losses(x, y):
         + F.mse_loss(x, X)
         + F.triplet_margin_loss(x, X[::-1], 2 * x, swap=True)
         + F.cosine_similarity(x, WEIGHT).sum()
-        + ctc_of_rows(x, y // 2 + 1)
+        + F.pdist(x).sum()
+        + F.ctc_loss(jnp.stack([x, x]), y // 2 + 1, [2] * 4, [1] * 4)
     )
 
 
