@@ -16,6 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 from ._arrays import is_inexact
 from ._cell_base import CellBase, unwrap
 from ._hooks import Hook, checked_replacement
+from ._state.stateful import is_stateful
 
 Gradients = tuple[Any, ...]
 
@@ -69,14 +70,11 @@ class BackwardHooks:
         return tuple(self.inputs.get(i, arg) for i, arg in enumerate(args))
 
     def gate_outputs(self, result: Any) -> Any:
+        # A result that is no tuple counts as one output. An output may have arrays nested in it.
+        structure: Any
         several = isinstance(result, tuple)
-        outputs = result if several else (result,)
-        if not several and not isinstance(result, (jax.Array, CellBase)):
-            raise TypeError(
-                "A module with a backward hook must return an array or a tuple, but this one "
-                f"returned {type(result).__name__}. Put the hook on a layer inside it."
-            )
-        count = len(outputs)
+        leaves, structure = jax.tree.flatten(tuple(result) if several else (result,), is_stateful)
+        count = len(leaves)
 
         @jax.custom_vjp
         def gate(outputs: dict[int, jax.Array], inputs: dict[int, jax.Array]) -> Any:
@@ -90,21 +88,23 @@ class BackwardHooks:
             reached = {i: g for i, g in grads.items() if not isinstance(g, SymbolicZero)}
             if not reached:
                 return dict.fromkeys(grads), dict.fromkeys(zeros)
-            grad_output = self._run(self.pre_hooks, tuple(map(reached.get, range(count))))
+            grad_leaves = map(reached.get, range(count))
+            grad_output = self._run(self.pre_hooks, jax.tree.unflatten(structure, grad_leaves))
             # The zeros make sure that the other gate runs, even if the module ignores its input.
             if any(zero is not None for zero in zeros.values()):
                 self.grad_outputs.append(grad_output)
             else:
                 self._run(self.hooks, (None,) * self.input_count, grad_output)
-            return {i: grad_output[i] for i in grads}, zeros
+            replaced = structure.flatten_up_to(grad_output)
+            return {i: replaced[i] for i in grads}, zeros
 
         gate.defvjp(forward, backward, symbolic_zeros=True)
-        traced = _differentiable(outputs)
+        traced = _differentiable(leaves)
         inputs, self.inputs = self.inputs, {}
         if not traced:
             return result
         gated = gate(traced, inputs)
-        outputs = [gated.get(i, output) for i, output in enumerate(outputs)]
+        outputs = structure.unflatten([gated.get(i, leaf) for i, leaf in enumerate(leaves)])
         return getattr(result, "_make", tuple)(outputs) if several else outputs[0]
 
     def _run(self, hooks: Sequence[Hook], grads: Gradients, *others: Gradients) -> Gradients:
@@ -115,11 +115,15 @@ class BackwardHooks:
                 continue
             if not isinstance(replaced, (tuple, list)) or len(replaced) != len(grads):
                 raise RuntimeError(f"{what} must return None or a tuple of {len(grads)} gradients.")
-            grads = tuple(
-                None if new is None or old is None else checked_replacement(new, old, what)
-                for new, old in zip(replaced, grads, strict=True)
-            )
+            grads = tuple(_replace(*pair, what) for pair in zip(grads, replaced, strict=True))
         return grads
+
+
+def _replace(old: Any, new: Any, what: str) -> Any:
+    def checked(old: Any, new: Any) -> Any:
+        return None if old is None or new is None else checked_replacement(new, old, what)
+
+    return jax.tree.map(checked, old, new, is_leaf=lambda x: x is None)
 
 
 def _dense(grad: Any) -> jax.Array:

@@ -111,7 +111,7 @@ class _List(_Container):
         self._renumber(items)
         return self
 
-    def pop(self, key: int | slice = -1) -> Any:
+    def pop(self, key: int | slice) -> Any:
         item = self[key]
         del self[key]
         return item
@@ -185,6 +185,9 @@ class Sequential(_List):
 
     def _sliced(self, window: slice) -> Sequential:
         return type(self)(OrderedDict(list(self._modules.items())[window]))
+
+    def extend(self, sequential: Iterable[Any]) -> Self:
+        return super().extend(sequential)
 
     def __add__(self, other: Sequential) -> Sequential:
         return Sequential(*self, *other) if isinstance(other, Sequential) else NotImplemented

@@ -278,8 +278,8 @@ class Module(Stateful):
                     seen.add(id(member))
                     yield _join(path, name), member
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())

@@ -182,3 +182,14 @@ def test_capture_keeps_the_last_use_of_a_layer():
 def test_capture_names_the_layers_there_are():
     with pytest.raises(AttributeError, match=r"'head'.*\['0', '1', '2'\]"):
         nn.capture(mlp(), "head")
+
+
+def test_a_backward_hook_sees_nested_outputs():
+    class Nested(nn.Module):
+        def forward(self, x):
+            return x, {"state": (2 * x, 3 * x)}
+
+    layer, seen = Nested(), []
+    layer.register_full_backward_hook(lambda m, *grads: seen.append(grads))
+    assert jax.grad(lambda x: 5 * layer(x)[1]["state"][1])(1.0) == 15
+    assert seen == [((15,), (None, {"state": (None, 5)}))]
