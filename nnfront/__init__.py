@@ -1,44 +1,332 @@
 """torch.nn's way of building models, compiled by JAX."""
 
-from . import functional as functional
-from . import init as init
-from . import optim as optim
-from . import utils as utils
-from ._capture import capture as capture
-from ._cells import Buffer as Buffer
-from ._cells import Parameter as Parameter
-from ._containers import ModuleDict as ModuleDict
-from ._containers import ModuleList as ModuleList
-from ._containers import ParameterDict as ParameterDict
-from ._containers import ParameterList as ParameterList
-from ._containers import Sequential as Sequential
-from ._layers.activation import *  # noqa: F403
-from ._layers.attention import *  # noqa: F403
-from ._layers.conv import *  # noqa: F403
-from ._layers.distance import *  # noqa: F403
-from ._layers.dropout import *  # noqa: F403
-from ._layers.embedding import *  # noqa: F403
-from ._layers.linear import *  # noqa: F403
-from ._layers.loss import *  # noqa: F403
-from ._layers.normalization import *  # noqa: F403
-from ._layers.padding import *  # noqa: F403
-from ._layers.parallel import *  # noqa: F403
-from ._layers.pooling import *  # noqa: F403
-from ._layers.recurrent import *  # noqa: F403
-from ._layers.resize import *  # noqa: F403
-from ._module import Module as Module
-from ._ops import ops as ops
-from ._optimizer import Optimizer as Optimizer
-from ._random import get_rng_state as get_rng_state
-from ._random import manual_seed as manual_seed
-from ._random import next_key as next_key
-from ._random import set_rng_state as set_rng_state
-from ._saving import load as load
-from ._saving import save as save
-from ._transforms.function import Function as Function
-from ._transforms.functionalize import functionalize as functionalize
-from ._transforms.grad import backward as backward
-from ._transforms.grad import grad as grad
-from ._transforms.grad import value_and_grad as value_and_grad
-from ._transforms.grad_mode import no_grad as no_grad
-from ._transforms.jit import jit as jit
+from . import functional, init, optim, utils
+from ._capture import capture
+from ._cells import Buffer, Parameter
+from ._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from ._layers.activation import (
+    CELU,
+    ELU,
+    GELU,
+    GLU,
+    SELU,
+    Hardshrink,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    PReLU,
+    ReLU,
+    ReLU6,
+    RReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softmax2d,
+    Softmin,
+    Softplus,
+    Softshrink,
+    Softsign,
+    Tanh,
+    Tanhshrink,
+    Threshold,
+)
+from ._layers.batch_norm import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    SyncBatchNorm,
+)
+from ._layers.classifier_loss import AdaptiveLogSoftmaxWithLoss, LinearCrossEntropyLoss
+from ._layers.conv import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    Fold,
+    Unfold,
+)
+from ._layers.distance import CosineSimilarity, PairwiseDistance
+from ._layers.dropout import (
+    AlphaDropout,
+    Dropout,
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
+    FeatureAlphaDropout,
+)
+from ._layers.embedding import Embedding, EmbeddingBag
+from ._layers.linear import Bilinear, Flatten, Identity, Linear, Unflatten
+from ._layers.loss import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    CTCLoss,
+    GaussianNLLLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    MultiLabelSoftMarginLoss,
+    NLLLoss,
+    NLLLoss2d,
+    PoissonNLLLoss,
+    SmoothL1Loss,
+    SoftMarginLoss,
+)
+from ._layers.margin_loss import (
+    CosineEmbeddingLoss,
+    HingeEmbeddingLoss,
+    MarginRankingLoss,
+    MultiLabelMarginLoss,
+    MultiMarginLoss,
+    TripletMarginLoss,
+    TripletMarginWithDistanceLoss,
+)
+from ._layers.multihead import MultiheadAttention
+from ._layers.normalization import CrossMapLRN2d, GroupNorm, LayerNorm, LocalResponseNorm, RMSNorm
+from ._layers.padding import (
+    CircularPad1d,
+    CircularPad2d,
+    CircularPad3d,
+    ConstantPad1d,
+    ConstantPad2d,
+    ConstantPad3d,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ReplicationPad3d,
+    ZeroPad1d,
+    ZeroPad2d,
+    ZeroPad3d,
+)
+from ._layers.parallel import DataParallel
+from ._layers.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    FractionalMaxPool2d,
+    FractionalMaxPool3d,
+    LPPool1d,
+    LPPool2d,
+    LPPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
+)
+from ._layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
+from ._layers.resize import (
+    ChannelShuffle,
+    PixelShuffle,
+    PixelUnshuffle,
+    Upsample,
+    UpsamplingBilinear2d,
+    UpsamplingNearest2d,
+)
+from ._layers.transformer import Transformer, TransformerDecoder, TransformerEncoder
+from ._layers.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
+from ._module import Module
+from ._ops import ops
+from ._optimizer import Optimizer
+from ._random import get_rng_state, manual_seed, next_key, set_rng_state
+from ._saving import load, save
+from ._transforms.function import Function
+from ._transforms.functionalize import functionalize
+from ._transforms.grad import backward, grad, value_and_grad
+from ._transforms.grad_mode import no_grad
+from ._transforms.jit import jit
+from .functional._chunking import LinearCrossEntropyOptions
+
+__all__ = [
+    "CELU",
+    "ELU",
+    "GELU",
+    "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "SELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveLogSoftmaxWithLoss",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AlphaDropout",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "Bilinear",
+    "Buffer",
+    "CTCLoss",
+    "ChannelShuffle",
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "CosineEmbeddingLoss",
+    "CosineSimilarity",
+    "CrossEntropyLoss",
+    "CrossMapLRN2d",
+    "DataParallel",
+    "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
+    "Embedding",
+    "EmbeddingBag",
+    "FeatureAlphaDropout",
+    "Flatten",
+    "Fold",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "Function",
+    "GRUCell",
+    "GaussianNLLLoss",
+    "GroupNorm",
+    "Hardshrink",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "HingeEmbeddingLoss",
+    "HuberLoss",
+    "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "KLDivLoss",
+    "L1Loss",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
+    "LSTMCell",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "LinearCrossEntropyLoss",
+    "LinearCrossEntropyOptions",
+    "LocalResponseNorm",
+    "LogSigmoid",
+    "LogSoftmax",
+    "MSELoss",
+    "MarginRankingLoss",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+    "Mish",
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "MultiLabelMarginLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
+    "MultiheadAttention",
+    "NLLLoss",
+    "NLLLoss2d",
+    "Optimizer",
+    "PReLU",
+    "PairwiseDistance",
+    "Parameter",
+    "ParameterDict",
+    "ParameterList",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "PoissonNLLLoss",
+    "RMSNorm",
+    "RNNBase",
+    "RNNCell",
+    "RNNCellBase",
+    "RReLU",
+    "ReLU",
+    "ReLU6",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+    "Softmax",
+    "Softmax2d",
+    "Softmin",
+    "Softplus",
+    "Softshrink",
+    "Softsign",
+    "SyncBatchNorm",
+    "Tanh",
+    "Tanhshrink",
+    "Threshold",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
+    "Unflatten",
+    "Unfold",
+    "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
+    "backward",
+    "capture",
+    "functional",
+    "functionalize",
+    "get_rng_state",
+    "grad",
+    "init",
+    "jit",
+    "load",
+    "manual_seed",
+    "next_key",
+    "no_grad",
+    "ops",
+    "optim",
+    "save",
+    "set_rng_state",
+    "utils",
+    "value_and_grad",
+]

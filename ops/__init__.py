@@ -6,16 +6,107 @@ import sys
 if __name__ != "_nnfront_ops" and "_nnfront_ops" in sys.modules:
     sys.modules[__name__] = sys.modules["_nnfront_ops"]
 else:
-    from ._activation import *  # noqa: F403
-    from ._checks import *  # noqa: F403
-    from ._convolution import *  # noqa: F403
-    from ._im2col import *  # noqa: F403
-    from ._linear import *  # noqa: F403
-    from ._loss import *  # noqa: F403
-    from ._normalization import *  # noqa: F403
-    from ._op import *  # noqa: F403
-    from ._padding import *  # noqa: F403
-    from ._pooling import *  # noqa: F403
-    from ._recurrent import *  # noqa: F403
-    from ._registry import *  # noqa: F403
-    from ._resize import *  # noqa: F403
+    from ._activation import (
+        elu,
+        glu,
+        hardtanh,
+        leaky_relu,
+        log_sigmoid,
+        rrelu,
+        sigmoid,
+        softplus,
+        softshrink,
+        tanh,
+        threshold,
+    )
+    from ._activation import rrelu_noise as rrelu_noise
+    from ._avg_pooling import adaptive_avg_pool, avg_pool
+    from ._checks import (
+        accumulation_dtype,
+        as_sizes,
+        check_floating,
+        check_same_dtype,
+        check_values,
+        is_batched,
+        nan_where,
+    )
+    from ._class_loss import check_class_targets as check_class_targets
+    from ._class_loss import multi_margin_loss, multilabel_margin_loss, nll_loss
+    from ._convolution import convolution, convolution_transpose
+    from ._embedding import embedding, embedding_bag
+    from ._grid_sample import grid_sample
+    from ._im2col import col2im, im2col
+    from ._linear import bilinear, linear
+    from ._loss import binary_cross_entropy, l1_loss, mse_loss, smooth_l1_loss, soft_margin_loss
+    from ._max_pooling import adaptive_max_pool, fractional_max_pool, max_pool, max_unpool
+    from ._meshes import call_sharded as call_sharded
+    from ._normalization import batch_norm, batch_norm_inference, cross_map_lrn
+    from ._normalization import check_norm_operands as check_norm_operands
+    from ._op import Op
+    from ._padding import reflection_pad, replication_pad
+    from ._recurrent import fused_gru_cell, fused_lstm_cell
+    from ._reduction import check_reduction as check_reduction
+    from ._reduction import reduce_loss as reduce_loss
+    from ._registry import define, get, names, register
+    from ._resize import resize_antialiased, upsample_cubic, upsample_linear, upsample_nearest
+
+# The names imported with `as` serve nnfront and legacy_compat, and may change.
+__all__ = [
+    "Op",
+    "accumulation_dtype",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "as_sizes",
+    "avg_pool",
+    "batch_norm",
+    "batch_norm_inference",
+    "bilinear",
+    "binary_cross_entropy",
+    "check_floating",
+    "check_same_dtype",
+    "check_values",
+    "col2im",
+    "convolution",
+    "convolution_transpose",
+    "cross_map_lrn",
+    "define",
+    "elu",
+    "embedding",
+    "embedding_bag",
+    "fractional_max_pool",
+    "fused_gru_cell",
+    "fused_lstm_cell",
+    "get",
+    "glu",
+    "grid_sample",
+    "hardtanh",
+    "im2col",
+    "is_batched",
+    "l1_loss",
+    "leaky_relu",
+    "linear",
+    "log_sigmoid",
+    "max_pool",
+    "max_unpool",
+    "mse_loss",
+    "multi_margin_loss",
+    "multilabel_margin_loss",
+    "names",
+    "nan_where",
+    "nll_loss",
+    "reflection_pad",
+    "register",
+    "replication_pad",
+    "resize_antialiased",
+    "rrelu",
+    "sigmoid",
+    "smooth_l1_loss",
+    "soft_margin_loss",
+    "softplus",
+    "softshrink",
+    "tanh",
+    "threshold",
+    "upsample_cubic",
+    "upsample_linear",
+    "upsample_nearest",
+]

@@ -9,21 +9,6 @@ import jax.numpy as jnp
 from ._checks import accumulation_dtype, check_floating
 from ._registry import define, register
 
-__all__ = [
-    "elu",
-    "glu",
-    "hardtanh",
-    "leaky_relu",
-    "log_sigmoid",
-    "rrelu",
-    "rrelu_noise",
-    "sigmoid",
-    "softplus",
-    "softshrink",
-    "tanh",
-    "threshold",
-]
-
 
 def _check_real(where: str, input: jax.Array) -> None:
     if not jnp.issubdtype(input.dtype, jnp.integer):

@@ -8,16 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-__all__ = [
-    "accumulation_dtype",
-    "as_sizes",
-    "check_floating",
-    "check_same_dtype",
-    "check_values",
-    "is_batched",
-    "nan_where",
-]
-
 
 def as_sizes(
     where: str, name: str, value: int | Iterable[int], count: int, *, minimum: int | None = None

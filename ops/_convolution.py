@@ -16,8 +16,6 @@ from jax import lax
 from ._checks import accumulation_dtype, as_sizes, check_same_dtype, is_batched
 from ._registry import define, register
 
-__all__ = ["convolution", "convolution_transpose"]
-
 Sizes = int | tuple[int, ...]
 Padding = str | int | tuple[int, ...] | tuple[tuple[int, int], ...]
 Gradients = tuple[jax.Array | None, ...]

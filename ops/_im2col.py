@@ -10,8 +10,6 @@ from ._checks import as_sizes, check_floating, is_batched
 from ._convolution import Geometry, Sizes, format_size
 from ._registry import define, register
 
-__all__ = ["col2im", "im2col"]
-
 
 def _geometry(
     where: str, *, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes

@@ -6,8 +6,6 @@ import jax.numpy as jnp
 from ._checks import accumulation_dtype, check_same_dtype
 from ._registry import define, register
 
-__all__ = ["bilinear", "linear"]
-
 
 @define("linear", needs=("input", "weight"))
 def linear(input: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -> None:

@@ -11,25 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._checks import accumulation_dtype, check_floating, check_same_dtype, nan_where
-from ._class_loss import check_class_targets, multi_margin_loss, multilabel_margin_loss, nll_loss
-from ._meshes import call_sharded
 from ._reduction import check_reduction, reduce_loss, spread_gradient
 from ._registry import define, register
-
-__all__ = [
-    "binary_cross_entropy",
-    "call_sharded",
-    "check_class_targets",
-    "check_reduction",
-    "l1_loss",
-    "mse_loss",
-    "multi_margin_loss",
-    "multilabel_margin_loss",
-    "nll_loss",
-    "reduce_loss",
-    "smooth_l1_loss",
-    "soft_margin_loss",
-]
 
 Gradients = tuple[jax.Array, jax.Array]
 

@@ -8,13 +8,6 @@ import jax.numpy as jnp
 from ._checks import accumulation_dtype, check_floating
 from ._registry import define, register
 
-__all__ = [
-    "batch_norm",
-    "batch_norm_inference",
-    "check_norm_operands",
-    "cross_map_lrn",
-]
-
 
 def check_norm_operands(
     where: str, input: jax.Array, shape: tuple[int, ...], **operands: jax.Array | None

@@ -14,8 +14,6 @@ from ._linear_map import Arrays
 from ._meshes import call_sharded, vary_like
 from ._schema import Direction, Schema, Settings, split_parameters
 
-__all__ = ["Op"]
-
 Result = TypeVar("Result")
 
 # How many combinations of settings stay compiled, for each op.

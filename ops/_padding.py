@@ -13,8 +13,6 @@ from jax import lax
 from ._checks import is_batched
 from ._registry import define, register
 
-__all__ = ["reflection_pad", "replication_pad"]
-
 Sizes = tuple[int, ...]
 # Given an array, two widths and an axis: the strips that go before and after the array.
 Margins = Callable[[jax.Array, int, int, int], tuple[jax.Array, jax.Array]]

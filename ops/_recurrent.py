@@ -6,8 +6,6 @@ import jax.numpy as jnp
 from ._checks import check_floating, check_same_dtype
 from ._registry import define, register
 
-__all__ = ["fused_gru_cell", "fused_lstm_cell"]
-
 
 def _check_cell(where: str, gate_count: int, state_name: str, **arrays: jax.Array | None) -> None:
     check_floating(where, **arrays)

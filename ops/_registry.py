@@ -10,15 +10,12 @@ from ._kernels import Kernel
 from ._op import Op
 from ._schema import Direction, Schema
 
-__all__ = ["define", "get", "names", "on_override", "register"]
-
 Check = Callable[..., None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PLATFORMS = ("default", "cpu", "cuda", "tpu")
 
 _ops: dict[str, Op[Any]] = {}
-_override_callbacks: list[Callable[[], object]] = []
 
 
 @overload
@@ -144,8 +141,6 @@ def register(
         # A first kernel for a platform also outdates what was compiled with the default one.
         if override or target._kernels.traced:
             jax.clear_caches()
-            for callback in _override_callbacks:
-                callback()
         return kernel
 
     return decorate if kernel is None else decorate(kernel)
@@ -167,8 +162,3 @@ def get(name: str) -> Op[Any]:
 def names() -> list[str]:
     """Return the names of all ops, sorted."""
     return sorted(_ops)
-
-
-def on_override(callback: Callable[[], object]) -> None:
-    """Call ``callback()`` whenever a new kernel outdates compiled code, to let it drop a cache."""
-    _override_callbacks.append(callback)

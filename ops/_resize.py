@@ -11,20 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._checks import accumulation_dtype, as_sizes, check_floating
-from ._embedding import embedding, embedding_bag
-from ._grid_sample import grid_sample
 from ._registry import define, register
 from ._taps import FILTERS, Axis, Taps, take
-
-__all__ = [
-    "embedding",
-    "embedding_bag",
-    "grid_sample",
-    "resize_antialiased",
-    "upsample_cubic",
-    "upsample_linear",
-    "upsample_nearest",
-]
 
 Sizes = tuple[int, ...]
 Scales = tuple[float | None, ...] | None

@@ -15,17 +15,6 @@ from .._ops import ops
 from ..functional._conv import Sizes
 from .linear import reset_by_fan_in
 
-__all__ = [
-    "Conv1d",
-    "Conv2d",
-    "Conv3d",
-    "ConvTranspose1d",
-    "ConvTranspose2d",
-    "ConvTranspose3d",
-    "Fold",
-    "Unfold",
-]
-
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 

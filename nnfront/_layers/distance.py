@@ -6,8 +6,6 @@ from .. import functional as F
 from .._arrays import ArrayLike
 from .._module import Module
 
-__all__ = ["CosineSimilarity", "PairwiseDistance"]
-
 
 class CosineSimilarity(Module):
     """The cosine of the angle between vectors along ``dim``. Norms count as at least ``eps``."""

@@ -11,8 +11,6 @@ from .._cells import Parameter
 from .._module import Module
 from ..functional._embedding import refuse_sparse
 
-__all__ = ["Embedding", "EmbeddingBag"]
-
 
 class _Table(Module):
     def __init__(

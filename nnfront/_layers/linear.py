@@ -12,8 +12,6 @@ from .._arrays import ArrayLike, Device, DType, as_array, full
 from .._cells import Parameter
 from .._module import Module
 
-__all__ = ["Bilinear", "Flatten", "Identity", "Linear", "Unflatten"]
-
 
 def reset_by_fan_in(weight: Parameter, bias: Parameter | None, fan_in: int) -> None:
     """Draw both uniformly within ``1 / sqrt(fan_in)`` of zero."""

@@ -9,8 +9,6 @@ from typing import Any
 from .._arrays import Device
 from .._module import Module
 
-__all__ = ["DataParallel"]
-
 
 class DataParallel(Module):
     """Calls ``module``, and puts ``module.`` before its ``state_dict`` keys as torch does.

@@ -14,8 +14,6 @@ from .._module import Module
 from .._packed import PackedSequence
 from ..functional._recurrent import GATE_COUNTS, Weights, recurrent_cell, recurrent_layers
 
-__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
-
 
 def _reset(module: Module, hidden_size: int) -> None:
     bound = 1 / math.sqrt(hidden_size) if hidden_size else 0

@@ -9,15 +9,6 @@ from .._arrays import ArrayLike
 from .._module import Module
 from ..functional._resize import ScaleFactor, Size
 
-__all__ = [
-    "ChannelShuffle",
-    "PixelShuffle",
-    "PixelUnshuffle",
-    "Upsample",
-    "UpsamplingBilinear2d",
-    "UpsamplingNearest2d",
-]
-
 
 class Upsample(Module):
     """Resize ``(N, C, *spatial)`` to ``size`` or by ``scale_factor``; see ``F.interpolate``.

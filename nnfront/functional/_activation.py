@@ -6,39 +6,7 @@ import jax.numpy as jnp
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
 from .._random import next_key
-from ._softmax import gumbel_softmax, log_softmax, softmax, softmin
 from ._widening import widened
-
-__all__ = [
-    "celu",
-    "elu",
-    "gelu",
-    "glu",
-    "gumbel_softmax",
-    "hardshrink",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "leaky_relu",
-    "log_softmax",
-    "logsigmoid",
-    "mish",
-    "prelu",
-    "relu",
-    "relu6",
-    "rrelu",
-    "selu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softmin",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "tanh",
-    "tanhshrink",
-    "threshold",
-]
 
 # The values for which SELU keeps a mean of 0 and a variance of 1 (Klambauer et al., 2017).
 SELU_ALPHA = 1.6732632423543772

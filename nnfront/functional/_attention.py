@@ -17,8 +17,6 @@ from ._dot_product import (
 )
 from ._dropout import dropout
 
-__all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
-
 _WHERE = "multi_head_attention_forward"
 _INPUTS = ("query", "key", "value")
 

@@ -7,17 +7,6 @@ import jax
 from .._arrays import ArrayLike, as_array, as_optional_array
 from .._ops import ops
 
-__all__ = [
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
-    "fold",
-    "unfold",
-]
-
 Sizes = int | Sequence[int]
 
 

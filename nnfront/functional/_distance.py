@@ -12,8 +12,6 @@ from .._cell_base import CellBase
 from .._ops import ops
 from ._loss_support import at_least, at_least_unseen, broadcast, fused, gradient_only
 
-__all__ = ["cosine_similarity", "normalize", "pairwise_distance", "pdist"]
-
 # pdist works through the rows in blocks whose differences have about this many elements.
 _BLOCK_SIZE = 2**22
 

@@ -11,15 +11,6 @@ from .._random import next_key
 from ._activation import SELU_ALPHA, SELU_SCALE
 from ._widening import Arithmetic, widened
 
-__all__ = [
-    "alpha_dropout",
-    "dropout",
-    "dropout1d",
-    "dropout2d",
-    "dropout3d",
-    "feature_alpha_dropout",
-]
-
 
 def check_probability(p: float, *, where: str) -> None:
     if not 0 <= p <= 1:
@@ -30,7 +21,6 @@ def _draw_kept(input: jax.Array, key: jax.Array, p: jax.Array, mask_rank: int) -
     """1 for what is kept and 0 for the rest, drawn apart along the first ``mask_rank`` axes."""
     shape = input.shape[:mask_rank] + (1,) * (input.ndim - mask_rank)
     kept = jax.random.uniform(key, shape, jnp.float32) >= p
-    # Not `nan_where`: XLA turns a product with a mask into a choice, which would lose the NaN.
     return jnp.where((p >= 0) & (p <= 1), kept.astype(input.dtype), jnp.nan)
 
 

@@ -12,8 +12,6 @@ from .._arrays import ArrayLike, as_array, as_optional_array
 from .._cell_base import CellBase
 from .._ops import ops
 
-__all__ = ["embedding", "embedding_bag", "one_hot"]
-
 
 def refuse_sparse(where: str, sparse: bool) -> None:
     if sparse:

@@ -6,8 +6,6 @@ import jax.numpy as jnp
 from .._arrays import ArrayLike, as_array, as_optional_array
 from .._ops import ops
 
-__all__ = ["bilinear", "linear"]
-
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> jax.Array:
     """Return ``input @ weight.T + bias``.

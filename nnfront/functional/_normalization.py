@@ -14,15 +14,6 @@ from .._cell_base import CellBase
 from .._ops import ops
 from ._widening import widen, widened
 
-__all__ = [
-    "batch_norm",
-    "group_norm",
-    "instance_norm",
-    "layer_norm",
-    "local_response_norm",
-    "rms_norm",
-]
-
 Shape = int | Iterable[int]
 
 

@@ -11,8 +11,6 @@ import numpy as np
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
 
-__all__ = ["pad"]
-
 _MODES = ("constant", "reflect", "replicate", "circular")
 
 

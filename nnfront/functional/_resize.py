@@ -11,20 +11,7 @@ import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
-from ._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
-from ._shuffle import channel_shuffle, pixel_shuffle, pixel_unshuffle
-
-__all__ = [
-    "affine_grid",
-    "channel_shuffle",
-    "grid_sample",
-    "interpolate",
-    "pixel_shuffle",
-    "pixel_unshuffle",
-    "upsample",
-    "upsample_bilinear",
-    "upsample_nearest",
-]
+from ._avg_pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 
 Size = int | Sequence[int] | None
 ScaleFactor = float | Sequence[float] | None

@@ -48,21 +48,17 @@ def test_lookup(scale):
         ops.define(scale.name)(lambda input: None)
 
 
-def test_override_drops_what_was_compiled(scale, monkeypatch):
-    monkeypatch.setattr(sys.modules[ops.register.__module__], "_override_callbacks", [])
-    calls = []
-    ops.on_override(lambda: calls.append("dropped"))
+def test_override_drops_what_was_compiled(scale):
     compiled = jax.jit(jax.value_and_grad(scale))
     assert compiled(1.0) == (2, 20)
 
     with pytest.raises(ValueError, match="override=True"):
         ops.register(scale, lambda input, *, factor: -input)
-    assert calls == []
+    assert compiled(1.0) == (2, 20)
     ops.register(scale.name, lambda input, *, factor: -input, override=True)
     ops.register(scale.name, lambda grad: 7 * grad, backward=True, override=True)
     assert compiled(1.0) == (-1, 7)
     assert scale(1.0) == -1
-    assert calls == ["dropped"] * 2
 
 
 def test_the_kernel_is_chosen_at_lowering(scale):
