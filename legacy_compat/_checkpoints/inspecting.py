@@ -76,7 +76,7 @@ def _tree_lines(node: Description, indent: str) -> Iterator[str]:
 class _Tree:
     def __init__(self, walker: Walker) -> None:
         self._walker = walker
-        self._shown: set[int] = set()
+        self._shown: dict[int, Any] = {}  # Holding a node keeps its id from being used again.
         self.elements: dict[object, int] = {}
 
     def describe(self, node: Any, depth: int) -> Description:
@@ -93,10 +93,10 @@ class _Tree:
         if depth >= _SHOWN_DEPTH:
             return {"type": kind, "omitted": "nested too deep to show"}
         items = self._walker.items(node)
-        if items:
-            self._shown.add(id(node))
-        if isinstance(node, list | tuple) and all(isinstance(item, _SCALARS) for item in node):
-            self._shown.discard(id(node))
+        is_flat = isinstance(node, list | tuple) and all(isinstance(x, _SCALARS) for x in node)
+        if len(items) > (_SHOWN_SCALARS if is_flat else 0):
+            self._shown[id(node)] = node
+        if is_flat:
             values = [_json_value(item) for item in node[:_SHOWN_SCALARS]]
             return {"type": kind, "length": len(node), "values": values}
         children = [

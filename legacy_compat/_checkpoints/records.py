@@ -75,6 +75,11 @@ class Reading:
         self.values = value_allowance(self.file_size)
         self.keys = KeyGuard(self.values)
 
+    def admit(self, text: bytes) -> bytes:
+        """Pay for JSON or code by its punctuation, before a library parses all of it at once."""
+        self.values.spend(sum(map(text.count, (b",", b"[", b"{", b'"', b"\n"))), "its text")
+        return text
+
 
 @dataclass
 class Checkpoint:
@@ -107,15 +112,17 @@ def optimizer_state(record: Record, values: Allowance) -> dict[Any, Any] | None:
     """The attributes of an optimizer pickled whole, with positions in place of its parameters."""
     match record.state:
         case {"state": dict(state), "param_groups": list(groups)}:
-            pass
+            values.spend(len(state), "an optimizer")
         case _:
             return None
     positions: dict[Tensor, int] = {}
     numbered = []
     for group in groups:
         match group:
-            case {"params": list(members)} if all(type(member) is Tensor for member in members):
+            case {"params": list(members)}:
                 values.spend(len(group) + len(members), "an optimizer")
+                if not all(type(member) is Tensor for member in members):
+                    return None
                 indices = [positions.setdefault(member, len(positions)) for member in members]
                 numbered.append({**group, "params": indices})
             case _:

@@ -10,6 +10,7 @@ from .errors import damaged, truncated
 from .limits import Allowance
 
 _COPY_BYTES = 2**20
+_ARCHIVE_BYTES_PER_VALUE = 32
 
 
 class Readable(Protocol):
@@ -92,9 +93,12 @@ class Source:
         """Move the underlying file to this position."""
         self._file.seek(self._start + self.position)
 
-    def as_file(self) -> IO[bytes]:
-        """An ordinary file of these bytes, for the standard library's archive readers."""
-        return io.BufferedReader(_SourceFile(self.part(0, self.size)))
+    def as_file(self, values: Allowance) -> IO[bytes]:
+        """An ordinary file of these bytes, for the standard library's archive readers.
+
+        They parse a directory of any length at once, so what they read is paid for.
+        """
+        return io.BufferedReader(_SourceFile(self.part(0, self.size), values), 512)
 
     def _require(self, start: int, size: int) -> None:
         if start < 0 or size < 0:
@@ -107,8 +111,8 @@ class Source:
 
 
 class _SourceFile(io.RawIOBase):
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, values: Allowance) -> None:
+        self._source, self._values = source, values
 
     def readable(self) -> bool:
         return True
@@ -123,7 +127,9 @@ class _SourceFile(io.RawIOBase):
         return source.position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._source.read(min(len(buffer), self._source.left))
+        size = min(len(buffer), self._source.left)
+        self._values.spend(size // _ARCHIVE_BYTES_PER_VALUE, "its archive")
+        data = self._source.read(size)
         buffer[: len(data)] = data
         return len(data)
 

@@ -150,10 +150,12 @@ class Tensor:
 
     def read(self) -> Array:
         """Read this tensor alone, skipping the large gaps in it."""
-        if self.span <= 2 * self.nbytes + _GAP_BYTES:
-            return self.within(self.storage.read(self.start, self.span), 0)
-        axis = max(self._long_axes(), key=self.strides.__getitem__)
-        return np.concatenate([half.read() for half in self._halves(axis)], axis)
+        if self.span > 2 * self.nbytes + _GAP_BYTES:
+            axis = max(self._long_axes(), key=self.strides.__getitem__)
+            halves = self._halves(axis)
+            if sum(half.span for half in halves) <= self.span:
+                return np.concatenate([half.read() for half in halves], axis)
+        return self.within(self.storage.read(self.start, self.span), 0)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.read(), dtype)

@@ -155,7 +155,7 @@ def _unique_by_bare_name(names: Mapping[str, Any]) -> dict[str, str]:
 
 def _unused_statistics(model: nn.Module, saved_names: dict[str, str]) -> set[str]:
     """Before 0.4, InstanceNorm saved running statistics that it did not use, and no counter."""
-    unused = set()
+    unused: set[str] = set()
     for path, layer in model.named_modules(remove_duplicate=False):
         if isinstance(layer, nn.InstanceNorm1d | nn.InstanceNorm2d | nn.InstanceNorm3d):
             prefix = _bare(f"{path}.") if path else ""

@@ -176,6 +176,11 @@ def test_a_stream_that_cannot_seek():
     np.testing.assert_array_equal(_checkpoints.load(Pipe()).ravel(), SIX)
 
 
+def test_a_stream_that_unpacks_as_it_goes():
+    with gzip.open(CORPUS / "written/torch160_py37/gzip.state.pth.gz") as file:
+        assert _checkpoints.load(file)["fc1.weight"].shape == (5, 4)
+
+
 def test_an_unbuffered_file():
     with open(CORPUS / "written/torch100_py37/views.pth", "rb", buffering=0) as file:
         assert _checkpoints.load(file)["scalar"] == 2.5

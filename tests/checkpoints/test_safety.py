@@ -28,6 +28,7 @@ from .files import (
     torch7_file,
     with_state,
     zip_file,
+    zipped,
 )
 
 
@@ -89,6 +90,7 @@ def test_the_flags_of_a_numpy_dtype_are_not_trusted():
 REFUSED = {
     "state of a class": (with_state(name("collections.OrderedDict"), {"a": 1}), "state of a"),
     "state of a list": (with_state([], {"append": 1}), "state of a list"),
+    "unknown opcode": (Ops(b"\xff"), "stops making sense at byte 3"),
     "extension code": (Ops(b"\x82\x01"), "outside the file"),
     "out-of-band buffer": (Ops(b"\x97"), "outside the file"),
     "bytes as pointers": (numpy_array(numpy_dtype("O8"), (1,), b"A" * 8), "wrong kind"),
@@ -190,6 +192,9 @@ ZEROS = np.zeros(10**5, np.float32)
 BOMBS = {
     "gzip": gzip.compress(legacy_file(storage(10**5), {"0": ZEROS})),
     "zip": zip_file(storage(10**5), ZEROS, zipfile.ZIP_DEFLATED),
+    "json": zipped({"a/model.json": b"[" + b"[]," * 10**4 + b"[]]"}, zipfile.ZIP_DEFLATED),
+    "directory": zipped({f"{index}".zfill(5000): b"" for index in range(70)}),
+    "refused list": legacy_file([put([0] * 1000, 0), *[call("builtins.dict", get(0))] * 20]),
     "opcodes": legacy_file([None] * 20_000),
     "copied list": legacy_file([put([0] * 1000, 0), *[call("builtins.list", get(0))] * 20]),
     "copied bytes": legacy_file(

@@ -51,8 +51,9 @@ def open_checkpoint(file: File) -> Iterator[Checkpoint]:
                 "expected a path or a file opened in binary mode, such as open(path, 'rb') "
                 f"or io.BytesIO(data), but got a {type(file).__name__}"
             )
-        can_seek = hasattr(file, "seekable") and file.seekable()
-        source = Source.rest_of(file) if can_seek else scratch.store(file)
+        # Other streams, such as a GzipFile, may start over for every step backwards.
+        is_plain = isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO)
+        source = Source.rest_of(file) if is_plain and file.seekable() else scratch.store(file)
         name = getattr(file, "name", None)
         with blaming(name if isinstance(name, str) and name else "checkpoint"):
             checkpoint = _parse(source, Reading(source.size, scratch))
@@ -79,7 +80,7 @@ def _parse(source: Source, reading: Reading) -> Checkpoint:
 
 def _gunzip(source: Source, reading: Reading) -> Source:
     try:
-        with gzip.GzipFile(fileobj=source.as_file()) as stream:
+        with gzip.GzipFile(fileobj=source.as_file(reading.values)) as stream:
             return reading.scratch.store(stream, reading.bytes)
     except EOFError as error:
         raise truncated("its gzip stream ends early") from error

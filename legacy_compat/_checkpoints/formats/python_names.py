@@ -1,9 +1,10 @@
 """The allow-list's names from Python's standard library.
 
 Each function takes the arguments of a pickled call. A pickle can pass one large value to any
-number of calls, so every copy is paid for from the file's allowance.
+number of calls, so every copy of bytes is paid for from the file's allowance.
 """
 
+import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +27,6 @@ def _mapping(kind: type, reading: Reading, args: Args) -> Any:
             pass  # Python 2 passes the items of an OrderedDict.
         case _:
             return NotImplemented
-    reading.values.spend(len(pairs), "a dict")
     reading.keys.check([key for key, _ in pairs])
     return kind(dict(pairs))
 
@@ -36,7 +36,6 @@ def _collection(kind: type, reading: Reading, args: Args) -> Any:
         case ():
             return kind()
         case ([*items],):
-            reading.values.spend(len(items), f"a {kind.__name__}")
             if kind in (set, frozenset):
                 reading.keys.check(items)
             return kind(items)
@@ -67,7 +66,7 @@ def _member(reading: Reading, args: Args) -> Any:
     """How protocols 2 and 3 name what lies inside a class. The result is only a longer name."""
     match args:
         case (Global(owner), str(name)) if len(owner) + len(name) < MAX_NAME_LENGTH:
-            return Global(f"{owner}.{name}")
+            return Global(sys.intern(f"{owner}.{name}"))
     return NotImplemented
 
 

@@ -20,9 +20,7 @@ def matches(head: bytes) -> bool:
 
 
 def read(source: Source, reading: Reading) -> Checkpoint:
-    text = source.read(source.unpack("<Q")[0])
-    reading.values.spend(text.count(b","), "its header")
-    header = json.loads(text)
+    header = json.loads(reading.admit(source.read(source.unpack("<Q")[0])))
     metadata = header.pop("__metadata__", None) or {}
     tensors, end = {}, 0
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):

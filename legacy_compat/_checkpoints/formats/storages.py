@@ -16,7 +16,9 @@ class StorageTable:
 
     def resolve(self, persistent_id: Any) -> Tensor | Global:
         match persistent_id:
-            case ("storage", Global() as cls, str(key), _, count, *rest) if not any(rest):
+            case ("storage", Global() as cls, str(key), _, count):
+                return self._vector(cls, key, count)
+            case ("storage", Global() as cls, str(key), _, count, None):
                 return self._vector(cls, key, count)
             case ("storage", Global() as cls, str(key), _, count, (_, offset, length)):
                 return self._vector(cls, key, count).view(offset, (length,), (1,))

@@ -3,12 +3,14 @@
 import tarfile
 from typing import Any
 
+import numpy as np
+
 from ..errors import damaged, truncated
 from ..limits import MAX_DIMENSIONS
 from ..records import Checkpoint, Global, Reading, not_a_checkpoint
 from ..source import Source
 from ..tensors import Storage, Tensor, sizes
-from .torch_names import storage_dtype
+from .torch_names import TENSOR_CLASSES, storage_dtype
 from .unpickler import unpickle
 
 _MEMBERS = {"storages", "tensors", "pickle"}
@@ -20,7 +22,7 @@ def matches(head: bytes) -> bool:
 
 
 def read(source: Source, reading: Reading) -> Checkpoint:
-    members = _find_members(source)
+    members = _find_members(source, reading)
     storages = _read_storages(members["storages"], reading)
     tensors = _read_tensors(members["tensors"], reading, storages)
 
@@ -35,10 +37,10 @@ def read(source: Source, reading: Reading) -> Checkpoint:
     return Checkpoint(unpickle(members["pickle"], reading, resolve), "PyTorch tar", "PyTorch 0.1")
 
 
-def _find_members(source: Source) -> dict[str, Source]:
+def _find_members(source: Source, reading: Reading) -> dict[str, Source]:
     members = {}
     try:
-        with tarfile.open(fileobj=source.as_file(), mode="r:") as archive:
+        with tarfile.open(fileobj=source.as_file(reading.values), mode="r:") as archive:
             for _, member in zip(range(_MAX_MEMBERS), archive, strict=False):
                 members[member.name] = source.part(member.offset_data, member.size)
     except (tarfile.TarError, MemoryError) as error:
@@ -75,6 +77,9 @@ def _read_tensors(
     tensors = {}
     for _ in range(unpickle(source, reading)):
         match unpickle(source, reading), source.unpack("<i4x"):
+            case (int(key), None, Global(name)), (0,) if name in TENSOR_CLASSES:
+                source.take(8)  # The offset into a storage that it does not have.
+                tensors[str(key)] = Tensor.holding(np.empty(0, TENSOR_CLASSES[name]))
             case (int(key), int(storage), _), (rank,) if 0 <= rank <= MAX_DIMENSIONS:
                 shape, strides = source.unpack(f"<{rank}q"), source.unpack(f"<{rank}q")
                 (offset,) = source.unpack("<q")

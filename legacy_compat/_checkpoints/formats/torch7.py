@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dtypes import CLASS_DTYPES
 from ..errors import CheckpointError, Truncated, damaged
-from ..limits import MAX_DIMENSIONS, Recursion, unwind
+from ..limits import MAX_DIMENSIONS, MAX_NAME_LENGTH, Recursion, unwind
 from ..lua.translation import translate
 from ..records import Checkpoint, Reading, Record, decode_text
 from ..source import Source
@@ -188,6 +188,8 @@ class _Parser:
         version = "V 0"
         if name.startswith("V "):  # The earliest files have no version.
             version, name = name, decode_text(fields.string())
+        if len(name) > MAX_NAME_LENGTH:
+            raise damaged(f"a class name is over {MAX_NAME_LENGTH:,} characters long")
         fields.objects_read += 1
         if name in _TENSORS:
             return (yield from self._tensor(_TENSORS[name]))

@@ -25,6 +25,7 @@ def _classes(suffix: str) -> dict[str, np.dtype[Any]]:
     }
 
 
+TENSOR_CLASSES = _classes("Tensor")
 _STORAGE_CLASSES = _classes("Storage") | {
     "torch.storage.UntypedStorage": DTYPES["uint8"],
     "torch.storage._UntypedStorage": DTYPES["uint8"],
@@ -146,12 +147,12 @@ def _sparse(reading: Reading, args: Args) -> Any:
 
 def _quantized(reading: Reading, args: Args) -> Any:
     match args:
-        case (Tensor() as storage, offset, shape, strides, (_, scale, zero_point, *axis), _, _):
+        case (Tensor() as storage, offset, shape, strides, (_, scale, zero_point, *_), _, _):
             state = {
                 "int_repr": storage.view(offset, shape, strides),
                 "scale": scale,
                 "zero_point": zero_point,
-                "axis": axis[0] if axis else None,
+                "axis": args[4][3] if len(args[4]) > 3 else None,
             }
             return Record("torch.QuantizedTensor", state=state)
     return NotImplemented
@@ -191,7 +192,7 @@ _TENSOR_CALLS: dict[str, Call] = {
 
 CALLS: dict[str, Call] = {
     **_TENSOR_CALLS,
-    **{name: partial(_empty, dtype) for name, dtype in _classes("Tensor").items()},
+    **{name: partial(_empty, dtype) for name, dtype in TENSOR_CLASSES.items()},
     "torch._utils._rebuild_parameter": partial(_variable, True),
     "torch._utils._rebuild_parameter_with_state": partial(_variable, True),
     "torch.nn.parameter.Parameter": partial(_variable, True),

@@ -18,7 +18,7 @@ def matches(head: bytes) -> bool:
 def read(source: Source, reading: Reading) -> Checkpoint:
     archive = ZipArchive(source, reading)
     if "model.json" in archive:
-        module = torchscript.from_json(archive)
+        module = torchscript.from_json(archive, reading)
         return Checkpoint(module, "TorchScript", "PyTorch 1.0 to 1.2")
     if "data.pkl" not in archive:
         raise not_a_checkpoint("zip", archive.full_names)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..dtypes import CLASS_DTYPES
 from ..errors import damaged
-from ..limits import MAX_MODULE_NESTING, too_deep
+from ..limits import MAX_MODULE_NESTING, MAX_NAME_LENGTH, too_deep
 from ..records import Reading, Record, decode_text, module_record
 from ..tensors import Tensor
 from .zip_archive import ZipArchive
@@ -32,9 +32,9 @@ _DECLARATION = re.compile(
 )
 
 
-def from_json(archive: ZipArchive) -> Record:
+def from_json(archive: ZipArchive, reading: Reading) -> Record:
     """The first archives describe their modules and tensors in ``model.json``."""
-    model = json.loads(archive.read("model.json"))
+    model = json.loads(reading.admit(archive.read("model.json")))
     entries = model.get("tensors", [])
     storages = {key: archive.storage(key) for key in {entry["data"]["key"] for entry in entries}}
     tensors = []
@@ -71,7 +71,7 @@ class _Declared:
 
 def from_pickle(root: Any, archive: ZipArchive, reading: Reading) -> Record:
     """Later archives pickle all attributes alike; only the code says which are weights."""
-    classes = _declarations(archive)
+    classes = _declarations(archive, reading)
     done: dict[Record, Record] = {}
 
     def is_module(value: Any) -> bool:
@@ -104,14 +104,16 @@ def from_pickle(root: Any, archive: ZipArchive, reading: Reading) -> Record:
     return module(root, 0)
 
 
-def _declarations(archive: ZipArchive) -> dict[str, _Declared]:
+def _declarations(archive: ZipArchive, reading: Reading) -> dict[str, _Declared]:
     classes = {}
     for path in archive.names:
+        if len(path) > MAX_NAME_LENGTH:
+            raise damaged(f"a member's name is over {MAX_NAME_LENGTH:,} characters long")
         if not (path.startswith("code/") and path.endswith(".py")):
             continue
         package = path.removeprefix("code/").removesuffix(".py").replace("/", ".")
         declared = _Declared()
-        for found in _DECLARATION.finditer(decode_text(archive.read(path))):
+        for found in _DECLARATION.finditer(decode_text(reading.admit(archive.read(path)))):
             name, kind, listed = found.groups()
             if name:
                 declared = classes[f"{package}.{name}"] = _Declared()

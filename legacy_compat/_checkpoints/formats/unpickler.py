@@ -7,6 +7,7 @@ and cannot tell a Python 2 string from the other kinds afterwards.
 
 import io
 import pickletools
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import IO, Any, cast
@@ -34,7 +35,15 @@ _LITERALS = frozenset(
 
 def unpickle(source: Source, reading: Reading, resolve: Callable[[Any], Any] | None = None) -> Any:
     """Read the next pickle of ``source``. ``resolve`` gives the value of a persistent id."""
-    return _Machine(reading, resolve).run(source)
+    blocks = _Blocks(source)
+    try:
+        return _Machine(reading, resolve).run(blocks)
+    except CheckpointError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise damaged(f"its pickle stops making sense at byte {blocks.position:,}") from error
+    finally:
+        source.position = blocks.position
 
 
 class _Blocks:
@@ -55,8 +64,9 @@ class _Blocks:
         line = self._block.readline()
         return line if line.endswith(b"\n") else line + self._source.readline()
 
-    def give_back(self) -> None:
-        self._source.position -= len(self._block.read())
+    @property
+    def position(self) -> int:
+        return self._source.position - len(self._block.getvalue()) + self._block.tell()
 
 
 class _Machine:
@@ -67,8 +77,7 @@ class _Machine:
         self._memo: dict[int, Any] = {}
         self._memo_indices: dict[Record, int] = {}
 
-    def run(self, source: Source) -> Any:
-        blocks = _Blocks(source)
+    def run(self, blocks: _Blocks) -> Any:
         values = self._reading.values
         for opcode, argument, _ in pickletools.genops(cast(IO[bytes], blocks)):
             values.left -= 1
@@ -78,7 +87,6 @@ class _Machine:
                 self._stack.append(argument)
             else:
                 self._step(opcode.name, argument)
-        blocks.give_back()
         return self._stack.pop()
 
     def _step(self, opcode: str, argument: Any) -> None:
@@ -191,7 +199,7 @@ class _Machine:
             raise damaged("a class name in its pickle is not text")
         if len(module) + len(name) > MAX_NAME_LENGTH:
             raise damaged(f"a class name is over {MAX_NAME_LENGTH:,} characters long")
-        full_name = f"{_PYTHON2_MODULES.get(module, module)}.{name}"
+        full_name = sys.intern(f"{_PYTHON2_MODULES.get(module, module)}.{name}")
         self._reading.names.add(full_name)
         return Global(full_name)
 
@@ -201,6 +209,9 @@ class _Machine:
         if type(function) is not Global:
             return Record("operator.call", (function, args), is_call=True)
         if function.name in CALLS:
+            # A pickle can pass one long list to any number of calls.
+            lengths = (len(arg) for arg in args if isinstance(arg, list | tuple | dict))
+            self._reading.values.spend(len(args) + sum(lengths), "its pickle")
             result = CALLS[function.name](self._reading, args)
             if result is not NotImplemented:
                 return result

@@ -17,7 +17,7 @@ class ZipArchive:
     def __init__(self, source: Source, reading: Reading) -> None:
         self._source, self._reading = source, reading
         try:
-            self._zip = zipfile.ZipFile(source.as_file())
+            self._zip = zipfile.ZipFile(source.as_file(reading.values))
         except zipfile.BadZipFile as error:
             raise truncated("the directory that ends a zip file is missing or damaged") from error
         self.full_names = self._zip.namelist()

@@ -5,7 +5,6 @@ tells which settings an old file lacks and what they default to.
 """
 
 import inspect
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,6 @@ def create(cls: type[nn.Module], saved: SavedModule, attributes: dict[Any, Any])
     return module
 
 
-@cache
 def _signature(cls: type) -> dict[str, inspect.Parameter]:
     parameters = inspect.signature(cls).parameters.items()
     return {name: p for name, p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..limits import MAX_DIMENSIONS
 from ..records import Global
 from ..tensors import Tensor
 from .names import LAYER_NAMES
@@ -101,8 +102,9 @@ def _encoder(saved: "SavedModule") -> None:
 
 
 def _adaptive_softmax(saved: "SavedModule") -> None:
-    if isinstance(saved.attributes.get("cutoffs"), list):
-        saved.attributes["cutoffs"] = tuple(saved.attributes["cutoffs"])
+    cutoffs = saved.attributes.get("cutoffs")
+    if isinstance(cutoffs, list) and len(cutoffs) <= MAX_DIMENSIONS:
+        saved.attributes["cutoffs"] = tuple(cutoffs)
 
 
 def _distance(saved: "SavedModule") -> None:
