@@ -1,13 +1,12 @@
 """THNN's padding and upsampling."""
 
-from functools import partial
 from typing import Any
 
 import jax
 
 from nnfront import ops
 
-from .pair import Pair, Sizes, check_shapes
+from .pair import Pair, Sizes
 
 
 def _pad(op: ops.Op[jax.Array], dims: int) -> Pair:
@@ -18,9 +17,7 @@ def _pad(op: ops.Op[jax.Array], dims: int) -> Pair:
 
     def backward(grad_output: jax.Array, self: jax.Array, padding: Sizes) -> Any:
         amounts = ops.as_sizes(name, "padding", padding, 2 * dims)
-        padded = jax.eval_shape(partial(op.forward, padding=amounts), self)
-        check_shapes(name, padded.shape, grad_output=grad_output)
-        return op.backward(grad_output, padding=amounts)
+        return op.backward(grad_output, input_shape=self.shape, padding=amounts)
 
     return Pair(name, forward, backward)
 
