@@ -19,7 +19,7 @@ from .placeholders import (
 )
 from .records import Global, Record, optimizer_state
 from .sparse import SavedSparse
-from .tensors import Array, Storage, Tensor
+from .tensors import Array, Storage, Tensor, read_in_parallel
 from .walking import is_tensor
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -39,6 +39,19 @@ class Builder:
 
     def build(self, node: Any) -> Any:
         return unwind(self.value(node))
+
+    def read_ahead(self, content: Any) -> None:
+        """Read the storages of the tensors in plain containers, which are sure to be needed."""
+        storages: dict[Storage, None] = {}
+        seen, pending = set(), [content]
+        while pending:
+            node = pending.pop()
+            if type(node) is Tensor:
+                storages[node.storage] = None
+            elif isinstance(node, dict | list | tuple) and id(node) not in seen:
+                seen.add(id(node))
+                pending += node.values() if isinstance(node, dict) else node
+        self._buffers |= read_in_parallel(storages)
 
     def dense(self, node: Any) -> Any:
         """A tensor that is about to be copied, read without keeping its storage."""

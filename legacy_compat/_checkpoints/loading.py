@@ -29,7 +29,9 @@ def load(file: File, *, classes: Mapping[str, Any] | None = None) -> Any:
     """
     classes = _checked(classes)
     with open_checkpoint(file) as checkpoint:
-        return Builder(checkpoint.file_size, classes).build(checkpoint.content)
+        builder = Builder(checkpoint.file_size, classes)
+        builder.read_ahead(checkpoint.content)
+        return builder.build(checkpoint.content)
 
 
 def _checked(classes: Mapping[str, Any] | None) -> Mapping[str, Any]:

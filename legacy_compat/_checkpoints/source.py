@@ -4,7 +4,7 @@ import io
 import os
 import struct
 import tempfile
-from typing import IO, Any, Protocol
+from typing import IO, Any, Protocol, cast
 
 from .errors import damaged, truncated
 from .limits import Allowance
@@ -77,17 +77,24 @@ class Source:
     def unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self.read(struct.calcsize(layout)))
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether ``read_into`` leaves the file's position alone, so that threads can share it."""
+        is_file = isinstance(getattr(self._file, "raw", self._file), io.FileIO)
+        return is_file and hasattr(os, "preadv")
+
     def read_into(self, start: int, buffer: memoryview) -> None:
         self._require(start, len(buffer))
-        self._file.seek(self._start + start)
-        if isinstance(self._file, io.BufferedIOBase):
-            count = self._file.readinto(buffer)
-        else:
-            data = self._file.read(len(buffer))
-            count = len(data)
-            buffer[:count] = data
-        if count < len(buffer):
-            raise truncated("it shrank while it was being read")
+        position = self._start + start
+        while buffer:
+            if self.is_on_disk:
+                count = os.preadv(self._file.fileno(), [buffer], position)
+            else:
+                self._file.seek(position)
+                count = cast(io.BufferedIOBase, self._file).readinto(buffer)
+            if not count:
+                raise truncated("it shrank while it was being read")
+            buffer, position = buffer[count:], position + count
 
     def sync(self) -> None:
         """Move the underlying file to this position."""
@@ -149,6 +156,7 @@ class Scratch:
                 allowance.spend(len(chunk), "its compressed data")
             self._file.seek(end)  # The stream may itself be reading from this file.
             end += self._file.write(chunk)
+        self._file.flush()
         return Source(self._file, start, end - start)
 
     def close(self) -> None:

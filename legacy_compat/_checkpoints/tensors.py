@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -16,6 +17,8 @@ from .source import Source
 Array: TypeAlias = NDArray[Any]
 
 _READ_BYTES = 2**20  # Small enough to be in the processor's cache still for the checksum.
+_PARALLEL_BYTES = 2**18
+_THREADS = 4
 _GAP_BYTES = 2**14  # Reading this much that is not needed costs about as much as a seek.
 
 
@@ -183,6 +186,15 @@ class Tensor:
             replace(self, shape=(*before, middle, *after)),
             replace(self, shape=(*before, length - middle, *after), start=start),
         )
+
+
+def read_in_parallel(storages: Iterable[Storage]) -> dict[Storage, Array]:
+    """Read those that gain by it. Copying, page faults and checksums all run outside the GIL."""
+    large = [s for s in storages if s.nbytes >= _PARALLEL_BYTES and s.data and s.data.is_on_disk]
+    large.sort(key=lambda storage: -storage.nbytes)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        buffers = pool.map(lambda storage: storage.read(0, storage.nbytes), large)
+        return dict(zip(large, buffers, strict=True))
 
 
 def sizes(numbers: Any) -> tuple[int, ...]:

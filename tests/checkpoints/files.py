@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from legacy_compat import _checkpoints
+import legacy_compat
 
 CORPUS = Path(__file__).parent / "corpus"
 
 
 def load(data, **options):
-    return _checkpoints.load(io.BytesIO(data), **options)
+    return legacy_compat.load(io.BytesIO(data), **options)
 
 
 class Ops(bytes):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from legacy_compat._checkpoints import CheckpointError, load
+from legacy_compat import CheckpointError, load
 
 from .files import CORPUS
 from .manifest_checks import apply_check

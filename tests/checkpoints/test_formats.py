@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from legacy_compat import _checkpoints
-from legacy_compat._checkpoints import CheckpointError, Placeholder
+import legacy_compat
+from legacy_compat import CheckpointError, Placeholder
 from legacy_compat._checkpoints.dtypes import SAFETENSORS_DTYPES
 from legacy_compat._checkpoints.formats import open_checkpoint
 
@@ -156,42 +156,53 @@ def test_a_python2_string_that_is_not_utf8_keeps_its_bytes():
 def test_views_share_memory_and_outlive_their_file(tmp_path):
     path = tmp_path / "views.pth"
     path.write_bytes(zip_file([MATRIX, tensor((2,), (3,), offset=1)]))
-    matrix, column = _checkpoints.load(path)
+    matrix, column = legacy_compat.load(path)
     path.write_bytes(b"")
     matrix += 10
     assert column.tolist() == [11, 14]
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_large_storages_read_side_by_side_stay_apart(pack, tmp_path):
+    arrays = {str(i): np.full(300_000 + i, i, np.float32) for i in range(6)}
+    views = [tensor(a.shape, (1,), count=a.size, key=key) for key, a in arrays.items()]
+    (tmp_path / "large.pth").write_bytes(pack(legacy_file(views, arrays)))
+    for found, saved in zip(
+        legacy_compat.load(tmp_path / "large.pth"), arrays.values(), strict=True
+    ):
+        np.testing.assert_array_equal(found, saved)
+
+
 def test_an_open_file_is_read_from_its_position_and_left_after_the_checkpoint():
     stream = io.BytesIO(b"junk" + legacy_file(MATRIX, {"0": SIX}) + legacy_file("second"))
     stream.seek(4)
-    assert _checkpoints.load(stream).shape == (2, 3)
-    assert _checkpoints.load(stream) == "second"
+    assert legacy_compat.load(stream).shape == (2, 3)
+    assert legacy_compat.load(stream) == "second"
 
 
 def test_a_stream_that_cannot_seek():
     class Pipe:
         read = io.BytesIO(zip_file(MATRIX)).read
 
-    np.testing.assert_array_equal(_checkpoints.load(Pipe()).ravel(), SIX)
+    np.testing.assert_array_equal(legacy_compat.load(Pipe()).ravel(), SIX)
 
 
 def test_a_stream_that_unpacks_as_it_goes():
     with gzip.open(CORPUS / "written/torch160_py37/gzip.state.pth.gz") as file:
-        assert _checkpoints.load(file)["fc1.weight"].shape == (5, 4)
+        assert legacy_compat.load(file)["fc1.weight"].shape == (5, 4)
 
 
 def test_an_unbuffered_file():
     with open(CORPUS / "written/torch100_py37/views.pth", "rb", buffering=0) as file:
-        assert _checkpoints.load(file)["scalar"] == 2.5
+        assert legacy_compat.load(file)["scalar"] == 2.5
 
 
 def test_wrong_arguments_are_not_blamed_on_the_file(tmp_path):
     with pytest.raises(FileNotFoundError):
-        _checkpoints.load(tmp_path / "absent.pth")
+        legacy_compat.load(tmp_path / "absent.pth")
     for wrong in (io.StringIO("text"), b"bytes", 3):
         with pytest.raises(TypeError, match="binary mode"):
-            _checkpoints.load(wrong)
+            legacy_compat.load(wrong)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from legacy_compat._checkpoints import CheckpointError
+from legacy_compat import CheckpointError
 
 from .files import CORPUS, load, zipped
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnfront as nn
-from legacy_compat._checkpoints import load, load_into
+from legacy_compat import load, load_into
 
 from .files import CORPUS, Ops, legacy_file
 

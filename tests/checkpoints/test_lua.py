@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nnfront as nn
-from legacy_compat._checkpoints import ModulePlaceholder
+from legacy_compat import ModulePlaceholder
 
 from .files import LongStorage, Lua, LuaFunction, load, torch7_file
 from .manifest_checks import run

@@ -10,6 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import legacy_compat
 from legacy_compat._checkpoints import CheckpointError, Placeholder, limits, records
 
 from .files import (
@@ -216,6 +217,14 @@ def test_a_changed_byte_in_a_zip_is_noticed():
     data = zip_file(storage(6)).replace(SIX.tobytes(), (SIX + 1).tobytes())
     with pytest.raises(CheckpointError, match="checksum"):
         load(data)
+
+
+def test_a_changed_byte_in_a_large_storage_is_noticed(tmp_path):
+    data = bytearray(zip_file(storage(10**5), ZEROS))
+    data[len(data) // 2] = 1
+    (tmp_path / "changed.pth").write_bytes(data)
+    with pytest.raises(CheckpointError, match="checksum"):
+        legacy_compat.load(tmp_path / "changed.pth")
 
 
 def test_a_message_holds_no_control_characters():
