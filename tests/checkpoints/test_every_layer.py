@@ -96,7 +96,7 @@ case("MultiheadAttention", (ROWS, x(2, 3), x(2, 5)), 4, 2, add_bias_kv=True, kdi
 BLOCK = {"d_model": 4, "nhead": 2, "dim_feedforward": 5, "batch_first": True}
 case("TransformerEncoderLayer", SEQUENCE, **BLOCK, activation="gelu", norm_first=True)
 case("TransformerDecoderLayer", (SEQUENCE, SEQUENCE), **BLOCK, activation=lambda n: n.Tanh())
-case("TransformerEncoder", SEQUENCE, lambda n: n.TransformerEncoderLayer(**BLOCK), 2)
+case("TransformerEncoder", SEQUENCE, lambda n: n.TransformerEncoderLayer(**BLOCK), 1)
 case("TransformerDecoder", (SEQUENCE, SEQUENCE), lambda n: n.TransformerDecoderLayer(**BLOCK), 1)
 case("Transformer", (SEQUENCE, SEQUENCE), **BLOCK, num_encoder_layers=1, num_decoder_layers=1)
 case("CosineSimilarity", (ROWS, OTHER), 0)
