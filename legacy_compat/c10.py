@@ -76,11 +76,13 @@ class _Pullback:
         return [None if g is None or g.dtype == jax.dtypes.float0 else g for g in grads]
 
 
-def _op(name: str, **options: Any) -> Callable[[Callable[..., Array]], ops.Op[Array]]:
+def _op(
+    name: str, check_values: Callable[..., None] | None = None
+) -> Callable[[Callable[..., Array]], ops.Op[Array]]:
     """Make an op of a function that is both schema and kernel, with a derived backward."""
 
     def decorate(function: Callable[..., Any]) -> ops.Op[Array]:
-        op: ops.Op[Array] = ops.define(f"c10.{name}", **options)(function)
+        op = ops.define(f"c10.{name}", check_values=check_values)(function)
         ops.register(op, function)
         ops.register(op, _Pullback, args=(op,), backward=True)
         return op

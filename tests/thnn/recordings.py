@@ -7,8 +7,6 @@ from pathlib import Path
 import jax
 import numpy as np
 
-import nnfront as nn
-
 DATA = Path(__file__).parent / "data"
 SIGNATURES = json.loads((DATA / "signatures.json").read_text())
 C_API = json.loads((DATA / "c_api.json").read_text())
@@ -34,15 +32,9 @@ def _arrays():
         return dict(arrays)
 
 
-def decode(argument, earlier=None):
-    """An argument in the current precision. `earlier` has the values of past calls, by id."""
-    if not isinstance(argument, dict):
-        return argument
-    if "scratch_of" in argument:
-        return earlier[argument["scratch_of"]][argument["index"]]
-    if "empty" in argument:
-        return nn.Buffer()
-    return jax.device_put(_arrays()[argument["array"]])
+def decode(argument):
+    """A literal as it is, and an array in the current precision."""
+    return jax.device_put(_arrays()[argument["array"]]) if isinstance(argument, dict) else argument
 
 
 def assert_recorded(result, recorded, label):
