@@ -37,7 +37,8 @@ def _sum_windows(array: jax.Array, axis: int, windows: Sliding) -> jax.Array:
         first, *others = (windows.elements(padded, axis, place) for place in range(windows.length))
         return sum(others, first)
     lengths, strides = (along(axis, array.ndim, n) for n in (windows.length, windows.stride))
-    total: jax.Array = lax.reduce_window(padded, 0.0, lax.add, lengths, strides, "VALID")
+    zero = np.zeros((), array.dtype)
+    total: jax.Array = lax.reduce_window(padded, zero, lax.add, lengths, strides, "VALID")
     return total
 
 
@@ -64,20 +65,25 @@ def _sum_adaptive_windows(array: jax.Array, axis: int, count: int) -> jax.Array:
     return jnp.take(array, places, axis, mode="fill", fill_value=0).sum(axis - 1)
 
 
+def _quotient(array: jax.Array, divisor: jax.Array | int) -> jax.Array:
+    """Divide within the array's dtype: integers round towards zero."""
+    return lax.div(array, jnp.asarray(divisor, array.dtype))
+
+
 def _divide(array: jax.Array, lengths: list[NDArray[Any]]) -> jax.Array:
     """Divide by the size of each window, given the windows' lengths along each spatial axis."""
     divisor = jnp.ones((1,) * array.ndim, array.dtype)
     for axis, length in enumerate(lengths, -len(lengths)):
         varying = length[:1] if length.min() == length.max() else length
         divisor *= varying.astype(array.dtype).reshape(along(axis, array.ndim, -1))
-    return array / divisor
+    return _quotient(array, divisor)
 
 
 def _average(
     total: jax.Array, axes: list[Sliding], count_include_pad: bool, divisor_override: int | None
 ) -> jax.Array:
     if divisor_override is not None:
-        return total / divisor_override
+        return _quotient(total, divisor_override)
     lengths = []
     for windows in axes:
         counted = windows.padding if count_include_pad else 0
@@ -103,7 +109,8 @@ def avg_pool(
     The other settings are those of ``functional.avg_pool2d``. The backward needs ``input_shape``.
     """
     where = f"avg_pool{spatial_dims}d"
-    check_floating(where, input=input)
+    if input.dtype not in (np.int32, np.int64):
+        check_floating(where, input=input)
     image = image_size(where, input, spatial_dims)
     axes = sliding_windows(
         where,
@@ -164,7 +171,7 @@ def adaptive_avg_pool(input: jax.Array, *, spatial_dims: int, output_size: Sizes
     """
     where = f"adaptive_avg_pool{spatial_dims}d"
     check_floating(where, input=input)
-    image_size(where, input, spatial_dims)
+    image_size(where, input, spatial_dims, needs_channels=spatial_dims > 2)
     as_sizes(where, "output_size", output_size, spatial_dims, minimum=0)
 
 

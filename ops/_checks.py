@@ -64,6 +64,13 @@ def check_same_dtype(where: str, **arrays: jax.Array | None) -> None:
         )
 
 
+def check_factors(where: str, **arrays: jax.Array | None) -> None:
+    """Refuse named arrays that cannot be multiplied together: of several dtypes, or boolean."""
+    check_same_dtype(where, **arrays)
+    if any(array is not None and array.dtype == bool for array in arrays.values()):
+        raise TypeError(f"{where}: expected numbers, got bool. Convert with .astype('float32').")
+
+
 def accumulation_dtype(dtype: jax.typing.DTypeLike) -> np.dtype[Any]:
     """Return float32 for a narrower floating-point dtype, and any other dtype as it is."""
     dtype = np.dtype(dtype)

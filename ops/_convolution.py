@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ._checks import accumulation_dtype, as_sizes, check_same_dtype, is_batched
+from ._checks import accumulation_dtype, as_sizes, check_factors, is_batched
 from ._registry import define, register
 
 Sizes = int | tuple[int, ...]
@@ -121,7 +121,7 @@ def _check_arrays(
             f"them empty, got shape {weight.shape}"
         )
     where = _name(weight, transposed)
-    check_same_dtype(where, input=input, weight=weight, bias=bias)
+    check_factors(where, input=input, weight=weight, bias=bias)
     batched = is_batched(where, input, weight.ndim - 2)
     if not isinstance(groups, int) or groups < 1 or weight.shape[0] % groups:
         raise ValueError(

@@ -11,6 +11,11 @@ from ._convolution import Geometry, Sizes, format_size
 from ._registry import define, register
 
 
+def _check_dtype(where: str, input: jax.Array) -> None:
+    if input.dtype != bool and not jnp.iscomplexobj(input):
+        check_floating(where, input=input)
+
+
 def _geometry(
     where: str, *, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
 ) -> Geometry:
@@ -78,7 +83,7 @@ def im2col(
     stride: Sizes = 1,
 ) -> None:
     """Turn ``([N,] C, H, W)`` into ``([N,] C * window, positions)``."""
-    check_floating("unfold", input=input)
+    _check_dtype("unfold", input)
     batched = is_batched("unfold", input, 2)
     if 0 in input.shape[batched:]:
         raise ValueError(f"unfold: only the batch may be empty, got input of shape {input.shape}")
@@ -111,7 +116,7 @@ def col2im(
     stride: Sizes = 1,
 ) -> None:
     """Add ``([N,] C * window, positions)`` into ``([N,] C, *output_size)``."""
-    check_floating("fold", input=input)
+    _check_dtype("fold", input)
     geometry = _geometry(
         "fold", kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
     )

@@ -3,14 +3,14 @@
 import jax
 import jax.numpy as jnp
 
-from ._checks import accumulation_dtype, check_same_dtype
+from ._checks import accumulation_dtype, check_factors
 from ._registry import define, register
 
 
 @define("linear", needs=("input", "weight"))
 def linear(input: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -> None:
     """``input @ weight.T + bias``, for shapes ``(..., in)``, ``(out, in)`` and ``(out,)``."""
-    check_same_dtype("linear", input=input, weight=weight, bias=bias)
+    check_factors("linear", input=input, weight=weight, bias=bias)
     if weight.ndim != 2:
         raise ValueError(f"linear: weight must have shape (out, in), got {weight.shape}")
     if input.shape[-1:] != weight.shape[1:]:
@@ -46,7 +46,7 @@ def bilinear(
     input1: jax.Array, input2: jax.Array, weight: jax.Array, bias: jax.Array | None = None
 ) -> None:
     """``input1 @ weight[k] @ input2 + bias[k]`` for each k; ``weight`` is ``(out, in1, in2)``."""
-    check_same_dtype("bilinear", input1=input1, input2=input2, weight=weight, bias=bias)
+    check_factors("bilinear", input1=input1, input2=input2, weight=weight, bias=bias)
     if weight.ndim != 3:
         raise ValueError(f"bilinear: weight must have shape (out, in1, in2), got {weight.shape}")
     batch = input1.shape[:-1]

@@ -12,7 +12,7 @@ from ._checks import check_values
 from ._kernels import Kernels
 from ._linear_map import Arrays
 from ._meshes import call_sharded, vary_like
-from ._schema import Direction, Schema, Settings, split_parameters
+from ._schema import Direction, Schema, Settings, as_names, split_parameters
 
 Result = TypeVar("Result")
 
@@ -147,8 +147,7 @@ class Op(Generic[Result]):
 
     def _trace_backward(self, named: dict[str, Any], settings: Settings) -> Arrays:
         schema = self._schema
-        wanted = schema.inputs if settings["wanted"] is None else settings["wanted"]
-        wanted = (wanted,) if isinstance(wanted, str) else wanted
+        wanted = schema.inputs if settings["wanted"] is None else as_names(settings["wanted"])
         schema.check_names("wanted", wanted, schema.inputs)
         self._check_backward(named, settings)
 

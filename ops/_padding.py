@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ._checks import is_batched
+from ._pool_windows import pad_axis
 from ._registry import define, register
 
 Sizes = tuple[int, ...]
@@ -41,12 +42,6 @@ def _check_padding(where: str, input: jax.Array, padding: Sizes) -> None:
             )
 
 
-def _zero_pad(array: jax.Array, before: int, after: int, axis: int) -> jax.Array:
-    amounts = [(0, 0, 0)] * array.ndim
-    amounts[axis] = (before, after, 0)
-    return lax.pad(array, jnp.zeros((), array.dtype), amounts)
-
-
 def _pad(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
     for axis, before, after in _sides(padding, input.ndim):
         head, tail = margins(input, max(before, 0), max(after, 0), axis)
@@ -59,7 +54,7 @@ def _pad(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
 def _unpad(grad: jax.Array, padding: Sizes, fold: Fold) -> jax.Array:
     for axis, before, after in _sides(padding, grad.ndim):
         if min(before, after) < 0:
-            grad = _zero_pad(grad, -min(before, 0), -min(after, 0), axis)
+            grad = pad_axis(grad, axis, (-min(before, 0), -min(after, 0)))
         start, stop = max(before, 0), grad.shape[axis] - max(after, 0)
         head = lax.slice_in_dim(grad, 0, start, axis=axis)
         tail = lax.slice_in_dim(grad, stop, None, axis=axis)
@@ -75,7 +70,7 @@ def _add_at(array: jax.Array, strip: jax.Array, start: int, axis: int) -> jax.Ar
     if width == 1:
         positions = lax.broadcasted_iota(jnp.int32, array.shape, axis)
         return jnp.where(positions == start, array + strip, array)
-    return array + _zero_pad(strip, start, array.shape[axis] - start - width, axis)
+    return array + pad_axis(strip, axis, (start, array.shape[axis] - start - width))
 
 
 @define("reflection_pad", needs=("input_shape",))

@@ -54,12 +54,14 @@ def along(axis: int, ndim: int, value: int) -> tuple[int, ...]:
     return tuple(value if other == axis % ndim else 1 for other in range(ndim))
 
 
-def image_size(where: str, input: jax.Array, spatial_dims: int) -> tuple[int, ...]:
+def image_size(
+    where: str, input: jax.Array, spatial_dims: int, needs_channels: bool = True
+) -> tuple[int, ...]:
     """The spatial axes of ``([N,] C, *image)``. Refuses other ranks, and empty images."""
     if spatial_dims < 1:
         raise ValueError(f"{where}: spatial_dims must be at least 1, got {spatial_dims}")
     batched = is_batched(where, input, spatial_dims)
-    if 0 in input.shape[batched:]:
+    if 0 in input.shape[batched if needs_channels else -spatial_dims :]:
         raise ValueError(f"{where}: only the batch may be empty, got input of shape {input.shape}")
     return input.shape[-spatial_dims:]
 

@@ -1,5 +1,6 @@
 """Defines ops, registers their kernels, and finds them by name."""
 
+import copyreg
 import difflib
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
@@ -157,6 +158,10 @@ def get(name: str) -> Op[Any]:
         hint = f"Did you mean {nearest[0]!r}?" if nearest else "ops.names() lists them all."
         raise LookupError(f"There is no op named {name!r}. {hint}")
     return _ops[name]
+
+
+# A copy or a pickle of a model that holds an op must go on using the registered one.
+copyreg.pickle(Op, lambda op: (get, (op.name,)))
 
 
 def names() -> list[str]:

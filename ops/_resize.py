@@ -36,11 +36,17 @@ def _check_resize(where: str, input: jax.Array, output_size: Sizes, scales: Scal
         raise ValueError(f"{where}: scales must be {count} positive numbers or None, got {scales}")
 
 
+def _check_blendable(where: str, input: jax.Array) -> None:
+    if input.dtype != np.uint8 or input.ndim != 4:
+        check_floating(where, input=input)
+
+
 def _axes(
     shape: Sizes, output_size: Sizes, scales: Scales, align: bool, dtype: jax.typing.DTypeLike
 ) -> dict[int, Axis]:
     sizes = zip(shape[2:], output_size, scales or (None,) * len(output_size), strict=True)
-    return {i: Axis(*size, align, accumulation_dtype(dtype)) for i, size in enumerate(sizes, 2)}
+    real = accumulation_dtype(np.float64 if dtype == np.uint8 else dtype)
+    return {i: Axis(*size, align, real) for i, size in enumerate(sizes, 2)}
 
 
 def _order(axes: dict[int, Axis]) -> list[int]:
@@ -49,7 +55,17 @@ def _order(axes: dict[int, Axis]) -> list[int]:
     return sorted(axes, reverse=last.output_size > last.input_size)
 
 
+def _blend_bytes(input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
+    """Each pass rounds, so the order matters: the width comes first."""
+    for i, axis in reversed(axes.items()):
+        if axis.input_size != axis.output_size and (taps := taps_of(axis)):
+            input = taps.apply_to_bytes(input, i)
+    return input
+
+
 def _blend(input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
+    if input.dtype == np.uint8:
+        return _blend_bytes(input, axes, taps_of)
     for i in _order(axes):
         if taps := taps_of(axes[i]):
             input = taps.apply(input, i)
@@ -123,7 +139,7 @@ def upsample_linear(
     axis resized to 1 is sampled at its centre; a scale of 1 gives its first element, as THNN did.
     """
     _check_resize("upsample_linear", input, output_size, scales)
-    check_floating("upsample_linear", input=input)
+    _check_blendable("upsample_linear", input)
 
 
 @define("upsample_cubic", needs=("input_shape",))
@@ -132,7 +148,7 @@ def upsample_cubic(
 ) -> None:
     """As ``upsample_linear``, with a cubic through the four nearest inputs along each axis."""
     _check_resize("upsample_cubic", input, output_size, scales)
-    check_floating("upsample_cubic", input=input)
+    _check_blendable("upsample_cubic", input)
 
 
 def _register_interpolation(name: str, taps_of: TapsOf) -> None:
@@ -174,7 +190,7 @@ def resize_antialiased(
     The backward needs ``input_shape``.
     """
     _check_resize("resize_antialiased", input, output_size, scales)
-    check_floating("resize_antialiased", input=input)
+    _check_blendable("resize_antialiased", input)
     if filter not in FILTERS:
         raise ValueError(f"resize_antialiased: filter is one of {tuple(FILTERS)}, got {filter!r}")
 

@@ -21,6 +21,11 @@ def split_parameters(function: Callable[..., Any]) -> tuple[dict[str, Any], dict
     return positional, keywords
 
 
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """Return a tuple of names, given any collection of them or a single one."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
 class Schema:
     """The names of an op's inputs, settings and results. ``ops.define`` explains them."""
 
@@ -35,6 +40,7 @@ class Schema:
     ) -> None:
         positional, self.settings = split_parameters(check)
         self.name = name
+        outputs, byproducts, sequences = map(as_names, (outputs, byproducts, sequences))
         self.check = check
         self.inputs = tuple(positional)
         self.optional = {key for key, default in positional.items() if default is None}
@@ -43,7 +49,7 @@ class Schema:
         self.results = outputs + byproducts
         self.grads = tuple(f"grad_{output}" for output in outputs)
 
-        needs = self.inputs if needs is None else needs
+        needs = self.inputs if needs is None else as_names(needs)
         arrays = self.inputs + self.results
         shapes = {f"{key}_shape": key for key in self.inputs}
         self.needs = tuple(need for need in needs if need in arrays)
@@ -93,6 +99,8 @@ class Schema:
     def bind_settings(self, direction: Direction, given: Mapping[str, Any]) -> Settings:
         """Fill in the defaults of a call's settings."""
         defaults = self.keywords_of(direction)
+        if misplaced := sorted(given.keys() & self.arrays_of(direction)):
+            raise TypeError(f"{self.name}: pass arrays by position, not {misplaced} by keyword")
         self.check_names("the settings", given, defaults)
         settings = {**defaults, **given}
         for key, value in settings.items():

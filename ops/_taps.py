@@ -69,6 +69,20 @@ class Taps:
         terms = [self._terms(array, axis, tap) for tap in range(count)]
         return sum(terms[1:], terms[0])
 
+    def apply_to_bytes(self, array: jax.Array, axis: int) -> jax.Array:
+        """Resize one axis of a uint8 image in fixed point, with torch's 16-bit weights."""
+        # Taps that the border puts on one element are rounded as one.
+        weights, largest = self.weights.copy(), self.weights[0].max()
+        for tap in range(1, len(weights)):
+            moved = np.where(self.sources[tap] == self.sources[tap - 1], weights[tap - 1], 0)
+            weights[tap - 1] -= moved
+            weights[tap] += moved
+            largest = max(largest, weights[tap].max())
+        bits = next((n for n in range(22) if largest * 2 ** (n + 1) + 0.5 >= 2**15), 22)
+        whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
+        total = Taps(self.sources, whole, weights != 0).apply(array.astype(np.int32), axis)
+        return jnp.clip((total + 2 ** (bits - 1)) >> bits, 0, 255).astype(np.uint8)
+
     def _terms(self, array: jax.Array, axis: int, taps: int | slice) -> jax.Array:
         picked = take(array, self.sources[taps], axis)
         shape = (1,) * axis + self.sources[taps].shape + (1,) * (array.ndim - axis - 1)

@@ -84,10 +84,10 @@ class _ConvNd(Module):
         """Draw the weight and the bias afresh."""
         reset_by_fan_in(self.weight, self.bias, math.prod(self.weight.shape[1:]))
 
-    def _spans(self) -> list[int]:
+    def _spans(self, kernel_size: Sizes, dilation: Sizes) -> list[int]:
         """How far a window reaches past its first element, along each axis."""
-        axes = zip(self.kernel_size, self._sizes("dilation", self.dilation), strict=True)
-        return [(size - 1) * step for size, step in axes]
+        sizes, steps = self._sizes("kernel_size", kernel_size), self._sizes("dilation", dilation)
+        return [(size - 1) * step for size, step in zip(sizes, steps, strict=True)]
 
     def extra_repr(self) -> str:
         shown: dict[str, Any] = {"kernel_size": self.kernel_size, "stride": self.stride}
@@ -135,14 +135,18 @@ class _Conv(_ConvNd):
         if self.padding_mode != "zeros":
             input = as_array(input)
             ops.is_batched(f"conv{self._dims}d", input, self._dims)
-            input, padding = F.pad(input, self._pad_widths(), mode=self.padding_mode), 0
+            input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
+            padding = 0
         convolve = (F.conv1d, F.conv2d, F.conv3d)[self._dims - 1]
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
-    def _pad_widths(self) -> tuple[int, ...]:
+    # Such subclasses also read this.
+    @property
+    def _reversed_padding_repeated_twice(self) -> tuple[int, ...]:
         """The padding as ``F.pad`` takes it: both ends of each axis, from the last axis back."""
         if self.padding == "same":
-            pairs = [(span // 2, span - span // 2) for span in self._spans()]
+            spans = self._spans(self.kernel_size, self.dilation)
+            pairs = [(span // 2, span - span // 2) for span in spans]
         else:
             sizes = self._sizes("padding", 0 if self.padding == "valid" else self.padding)
             pairs = [(size, size) for size in sizes]
@@ -173,16 +177,31 @@ class _ConvTranspose(_ConvNd):
     def forward(self, input: ArrayLike, output_size: Sequence[int] | None = None) -> jax.Array:
         """``output_size``, spatial or whole, takes the place of ``output_padding``."""
         input = as_array(input)
-        extra = self.output_padding if output_size is None else self._extra(input, output_size)
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, self._dims,
+            self.dilation,
+        )  # fmt: skip
         convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self._dims - 1]
         return convolve(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups,
             self.dilation,
         )  # fmt: skip
 
-    def _extra(self, input: jax.Array, output_size: Sequence[int]) -> tuple[int, ...]:
+    # Subclasses written for torch call this in their own forward.
+    def _output_padding(
+        self,
+        input: jax.Array,
+        output_size: Sequence[int] | None,
+        stride: Sizes,
+        padding: Sizes,
+        kernel_size: Sizes,
+        num_spatial_dims: int,
+        dilation: Sizes | None = None,
+    ) -> tuple[int, ...]:
         """The output padding that gives this size."""
-        where, dims = type(self).__name__, self._dims
+        if output_size is None:
+            return self.output_padding
+        where, dims = type(self).__name__, num_spatial_dims
         ops.is_batched(where, input, dims)
         if len(output_size) not in (dims, input.ndim):
             raise ValueError(
@@ -190,8 +209,9 @@ class _ConvTranspose(_ConvNd):
                 f"{input.shape}, got {output_size}"
             )
         size = np.array(self._sizes("output_size", output_size[-dims:]))
-        stride, padding = np.array(self.stride), np.array(self.padding)
-        smallest = (np.array(input.shape[-dims:]) - 1) * stride - 2 * padding + self._spans() + 1
+        spans = self._spans(kernel_size, 1 if dilation is None else dilation)
+        reach = (np.array(input.shape[-dims:]) - 1) * stride + spans + 1
+        smallest = reach - 2 * np.array(padding)
         largest = smallest + stride - 1
         if (size < smallest).any() or (size > largest).any():
             raise ValueError(

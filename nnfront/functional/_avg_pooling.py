@@ -6,6 +6,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
@@ -58,7 +59,8 @@ def avg_pool2d(
 
     ``stride`` is ``kernel_size`` by default. ``padding`` adds zeros on each side, which count
     towards the mean if ``count_include_pad``. ``ceil_mode`` keeps a last window that overhangs.
-    ``divisor_override`` divides each sum in place of the window's size.
+    ``divisor_override`` divides each sum in place of the window's size. A mean of integers is
+    rounded towards zero.
 
     >>> import jax.numpy as jnp
     >>> avg_pool2d(jnp.arange(8.0).reshape(1, 2, 4), 2)
@@ -104,7 +106,7 @@ def avg_pool3d(
 def _adaptive_avg_pool(dims: int, input: ArrayLike, output_size: OptionalSizes) -> jax.Array:
     array = as_array(input)
     has_other_rank = array.ndim == dims or array.ndim > dims + 2
-    if dims > 1 and has_other_rank and output_size in (1, (1,) * dims, [1] * dims):
+    if dims > 1 and has_other_rank and np.asarray(output_size).tolist() in (1, [1] * dims):
         # torch's mean of a whole image takes any number of leading axes, and models rely on it.
         leading = array.shape[:-dims]
         planes = array.reshape(math.prod(leading), 1, *array.shape[-dims:])
@@ -184,7 +186,9 @@ def _lp_pool(
     if norm_type == 0:
         raise ValueError(f"{where}: norm_type cannot be 0. Use 1 for sums, or inf for maxima.")
     lengths = ops.as_sizes(where, "kernel_size", kernel_size, dims, minimum=1)
-    steps = lengths if stride is None else ops.as_sizes(where, "stride", stride, dims, minimum=1)
+    steps = lengths
+    if stride is not None and np.size(stride):
+        steps = ops.as_sizes(where, "stride", stride, dims, minimum=1)
     norms: jax.Array = _window_norms(dims, array, float(norm_type), lengths, steps, ceil_mode)
     return norms
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array, as_optional_array
+from .._arrays import ArrayLike, as_array, as_optional_array, is_inexact
 from .._cell_base import CellBase
 from .._ops import ops
 
@@ -86,6 +86,11 @@ def embedding(
     return _look_up(lookup, as_array(input), weight, max_norm, norm_type)
 
 
+def _as_indices(array: jax.Array) -> jax.Array:
+    is_narrow = jnp.issubdtype(array.dtype, jnp.integer) and array.dtype.itemsize < 4
+    return array.astype(jnp.int32) if is_narrow else array
+
+
 def embedding_bag(
     input: ArrayLike,
     weight: ArrayLike,
@@ -113,12 +118,17 @@ def embedding_bag(
     [[0.5, 0.5], [0.0, 1.0]]
     """
     refuse_sparse("embedding_bag", sparse)
+    indices = as_array(input)
+    if is_inexact(indices) and not is_inexact(as_array(weight)):
+        # Old code passes the table first, which torch still takes.
+        indices, weight = as_array(weight), input
+    starts = None if offsets is None else _as_indices(as_array(offsets))
 
     def lookup(input: jax.Array, weight: jax.Array) -> jax.Array:
         return ops.embedding_bag(
             input,
             weight,
-            as_optional_array(offsets),
+            starts,
             as_optional_array(per_sample_weights),
             mode=mode,
             include_last_offset=bool(include_last_offset),
@@ -126,7 +136,7 @@ def embedding_bag(
             scale_grad_by_freq=scale_grad_by_freq,
         )
 
-    return _look_up(lookup, as_array(input), weight, max_norm, norm_type)
+    return _look_up(lookup, _as_indices(indices), weight, max_norm, norm_type)
 
 
 def one_hot(tensor: ArrayLike, num_classes: int = -1) -> jax.Array:

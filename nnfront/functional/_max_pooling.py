@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
@@ -200,12 +201,12 @@ def adaptive_max_pool3d(
 
 def as_ratios(where: str, ratios: Ratios, dims: int) -> tuple[float, ...]:
     """Return ``dims`` ratios, given that many, or a number that stands for all."""
-    values = tuple(ratios) if isinstance(ratios, Sequence) else (ratios,) * dims
+    values = np.asarray(ratios).tolist() if np.ndim(ratios) else [ratios] * dims
     if len(values) != dims:
         raise ValueError(
             f"{where}: output_ratio must be a number or a sequence of {dims}, got {ratios}"
         )
-    return values
+    return tuple(values)
 
 
 def _fractional_max_pool(

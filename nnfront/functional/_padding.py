@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import ArrayLike, as_array
+from .._cell_base import CellBase
 from .._ops import ops
 
 _MODES = ("constant", "reflect", "replicate", "circular")
@@ -55,6 +56,8 @@ def pad(
 
 
 def _fill_value(value: Any, dtype: np.dtype[Any]) -> jax.Array | np.ndarray[Any, Any]:
+    if isinstance(value, CellBase):
+        value = value.detach()
     if isinstance(value, jax.core.Tracer):
         return value.astype(dtype)
     number = 0 if value is None else np.asarray(value).item()

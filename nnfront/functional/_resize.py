@@ -1,4 +1,4 @@
-"""Resizing images, sampling them on a grid, and moving pixels between space and channels."""
+"""Resizing images, and sampling them on a grid."""
 
 import functools
 import math
@@ -35,7 +35,7 @@ def interpolate(
     """Resize the one to three spatial axes of ``(N, C, *spatial)``.
 
     Args:
-        input: Floating-point, except that the two nearest modes take any dtype.
+        input: Floating-point. The two-axis modes also take uint8, and the nearest ones any dtype.
         size: The spatial shape of the result. Give this or ``scale_factor``.
         scale_factor: What each spatial size is multiplied by, before it is rounded down.
         mode: ``"nearest"``, ``"nearest-exact"`` or ``"area"``; ``"linear"`` for one axis;

@@ -54,6 +54,12 @@ def test_output_size_takes_the_place_of_output_padding(output_size):
     np.testing.assert_array_equal(layer(x, output_size), expected)
 
 
+def test_the_private_names_that_subclasses_use():
+    layer = nn.ConvTranspose2d(2, 1, 3, stride=2)
+    assert layer._output_padding(ones(2, 3, 3), [8, 7], [2, 2], [0, 0], [3, 3], 2) == (1, 0)
+    assert nn.Conv2d(1, 1, 3, padding=(1, 2))._reversed_padding_repeated_twice == (2, 2, 1, 1)
+
+
 def test_reshaping_an_empty_batch_and_a_scalar():
     assert nn.Flatten()(ones(0, 3, 2)).shape == (0, 6)
     assert nn.Unflatten(1, (-1, 2))(ones(0, 6)).shape == (0, 3, 2)

@@ -141,6 +141,11 @@ def test_grid_positions_that_are_not_finite(padding_mode, far_away):
     np.testing.assert_array_equal(np.ravel(output), [np.nan, far_away, 1])
 
 
+def test_a_buffer_as_the_fill_value_under_jit():
+    pad = nn.jit(lambda value: F.pad(np.ones(1), (1, 0), value=value))
+    assert pad(nn.Buffer(np.float32(3))).tolist() == [3, 1]
+
+
 def test_circular_padding_cannot_wrap_around_what_was_cropped():
     with pytest.raises(ValueError, match="at most 2"):
         F.pad(np.ones((1, 5)), (3, -3), mode="circular")

@@ -277,3 +277,7 @@ def test_a_lone_backward_checks_its_shapes():
         ops.max_pool.backward(grad, indices, spatial_dims=1, kernel_size=2, input_shape=(1, 4))
     with pytest.raises(ValueError, match=r"must have shape \(1, 6\)"):
         ops.max_unpool.backward(grad, indices, spatial_dims=1, output_size=6)
+
+
+def test_output_ratio_may_be_an_array():
+    assert nn.FractionalMaxPool2d(2, output_ratio=np.array([0.5, 0.25])).output_ratio == (0.5, 0.25)

@@ -1,4 +1,6 @@
+import copy
 import itertools
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +77,21 @@ def test_the_kernel_is_chosen_at_lowering(scale):
     assert [uses(name) for name in ("cuda", "cpu", "tpu")] == [{"sine"}, {"cosine"}, {"multiply"}]
     with pytest.raises(ValueError, match="platform must be one of"):
         ops.register(scale, abs, platform="gpu")
+
+
+def test_a_copy_of_an_op_is_the_op(scale):
+    assert copy.deepcopy(scale) is scale
+    assert pickle.loads(pickle.dumps(scale)) is scale
+
+
+def test_an_array_given_by_keyword_is_refused(scale):
+    with pytest.raises(TypeError, match="pass arrays by position"):
+        scale(input=X)
+
+
+def test_names_may_be_a_list_or_a_string():
+    op = define(lambda x: None, outputs=["a", "b"], byproducts="index", needs="index")
+    assert repr(op).endswith("(x) -> a, b, index>")
 
 
 def test_a_functor_is_built_once():

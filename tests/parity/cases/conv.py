@@ -1,4 +1,4 @@
-from .. import function, layer, normal
+from .. import function, layer, mask, normal
 
 CASES = [
     layer("Conv1d", 4, 6, 3, stride=2, padding=2, dilation=2, groups=2)(normal(2, 4, 7)),
@@ -34,4 +34,7 @@ CASES = [
     function("conv_transpose3d", normal(1, 1, 2, 2, 2), normal(1, 2, 2, 2, 2), dilation=2),
     function("unfold", normal(2, 3, 4), 2, padding=1),
     function("fold", normal(8, 4), 5, 2, stride=2),
+    function("unfold", mask(1, 3, 3), 2),
+    function("fold", mask(4, 4), 3, 2),
+    function("conv1d", mask(1, 3), mask(1, 1, 2)).refused("got bool"),
 ]

@@ -2,6 +2,7 @@ from .. import array, fixed, function, integers, layer, normal, uniform
 
 LINE, IMAGE, VOLUME = normal(2, 2, 5), normal(1, 2, 4, 5), normal(1, 2, 2, 3, 3)
 GRID, GRID_3D = uniform(1, 3, 4, 2, low=-2, high=2), uniform(1, 2, 2, 3, 3, low=-1.5, high=1.5)
+BYTES = integers(1, 2, 5, 7, high=256, dtype="uint8")
 # With corners aligned, these lie on pixels, on the border, and halfway between two pixels.
 KINKS = array([[[[-1, -1], [1, 1], [0, 0], [0.25, -1], [-0.25, 3], [-3, 0.5]]]], "float32")
 
@@ -27,6 +28,9 @@ CASES = [
     interpolate(IMAGE, scale_factor=(0.6, 1.7), mode="nearest-exact"),
     interpolate(VOLUME, (3, 2, 6), mode="nearest-exact"),
     interpolate(integers(1, 1, 3, 3, high=255, dtype="uint8"), (4, 6)),
+    interpolate(BYTES, (9, 4), mode="bilinear"),
+    interpolate(BYTES, scale_factor=(1.1, 2.3), mode="bicubic"),
+    interpolate(BYTES, (3, 2), mode="bicubic", antialias=True),
     interpolate(LINE, 3, mode="area"),
     interpolate(IMAGE, scale_factor=(0.8, 1.3), mode="area"),
     interpolate(VOLUME, 2, mode="area"),
