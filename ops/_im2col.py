@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ._checks import as_sizes, check_floating, is_batched
 from ._convolution import Geometry, Sizes, format_size
@@ -60,6 +61,8 @@ def _to_columns(image: jax.Array, geometry: Geometry) -> jax.Array:
 
 
 def _to_image(columns: jax.Array, geometry: Geometry, size: tuple[int, ...]) -> jax.Array:
+    if columns.dtype == bool:
+        return _to_image(columns.astype(np.int32), geometry, size) > 0
     positions = _positions("fold", geometry, size)
     planes = (*columns.shape[:-2], columns.shape[-2] // math.prod(geometry.window))
     (top, _), (left, _) = geometry.padding

@@ -201,7 +201,7 @@ def adaptive_max_pool3d(
 
 def as_ratios(where: str, ratios: Ratios, dims: int) -> tuple[float, ...]:
     """Return ``dims`` ratios, given that many, or a number that stands for all."""
-    values = np.asarray(ratios).tolist() if np.ndim(ratios) else [ratios] * dims
+    values: list[Any] = np.asarray(ratios).tolist() if np.ndim(ratios) else [ratios] * dims
     if len(values) != dims:
         raise ValueError(
             f"{where}: output_ratio must be a number or a sequence of {dims}, got {ratios}"
