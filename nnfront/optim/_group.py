@@ -120,24 +120,34 @@ class ParamGroup(Stateful, MutableMapping[str, Any]):
             writes.extend((self._moments[position, name], new[name]) for name in names)
         return writes
 
+    def held_moments(self, position: int) -> list[str]:
+        names = self._rule_type.ALL_MOMENTS
+        return [name for name in names if self._moments[position, name].peek() is not None]
+
     def saved_states(self) -> Iterator[tuple[int, dict[str, jax.Array]]]:
         """The positions and states of the parameters that have taken a step."""
         rule = self.rule()
         for position, step in enumerate(np.asarray(self._steps.read())):
             if step:
-                held = [
-                    n for n in rule.ALL_MOMENTS if self._moments[position, n].peek() is not None
-                ]
-                moments = self._needed_moments(position, held + rule.moment_names())
+                names = self.held_moments(position) + rule.moment_names()
+                moments = self._needed_moments(position, names)
                 yield position, ({"step": jnp.asarray(step)} if rule.SAVES_STEP else {}) | moments
 
     def plan_load(self, rule: Rule, steps: list[int], states: list[dict[str, Any]]) -> Writes:
         """The writes that put checked step counts and averages in place."""
         writes: Writes = [(self._steps, counter(steps, self["params"]))]
-        for (position, name), slot in self._moments.items():
-            parameter = self["params"][position]
-            if name in states[position]:
-                writes.append((slot, cast_like(states[position][name], parameter._slot.peek())))
+        for position, state in enumerate(states):
+            writes += self.plan_moments(position, rule, state)
+        return writes
+
+    def plan_moments(self, position: int, rule: Rule, state: Mapping[str, Any]) -> Writes:
+        """The writes that give one parameter these averages, and start its others afresh."""
+        parameter = self["params"][position]
+        writes: Writes = []
+        for name in rule.ALL_MOMENTS:
+            slot = self._moments[position, name]
+            if name in state:
+                writes.append((slot, cast_like(state[name], parameter._slot.peek())))
             else:
                 needed = parameter.requires_grad and name in rule.moment_names()
                 writes.append((slot, _zeros(parameter) if needed else None))

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
 from .._cells import Parameter
+from .._module import Module
 from .._optimizer import Key, Optimizer, keyed_parameters
 from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot
 from .._state.stateful import Registry
+from .._transforms.grad_mode import grad_mode
 from ._group import MEMBERSHIP, ParamGroup, Writes, counter
 from ._rules import Rule
 from ._saved import SCHEDULE_STEP, read_groups
+from ._state_view import OptimizerState
 
 
 class GroupedOptimizer(Optimizer):
@@ -32,9 +35,8 @@ class GroupedOptimizer(Optimizer):
             raise TypeError(
                 "An optimizer takes a module or a list of parameters, not a single one."
             )
-        if isinstance(params, Iterator):
-            params = list(params)
-        grouped = isinstance(params, (list, tuple)) and params and isinstance(params[0], Mapping)
+        params = _listed(params)
+        grouped = isinstance(params, list) and params and isinstance(params[0], Mapping)
         for group in params if grouped else [{"params": params}]:
             self.add_param_group(group)
         if not self._parameters:
@@ -74,16 +76,29 @@ class GroupedOptimizer(Optimizer):
         keys = names if len(set(names)) == len(parameters) else range(len(parameters))
         return dict(zip(keys, parameters, strict=True))
 
-    def step(self, grads: Mapping[str, Any] | None = None, **extra: Any) -> None:
+    @property
+    def state(self) -> OptimizerState:
+        """Each parameter's step count and running averages, to read and edit as in torch."""
+        return OptimizerState(self.param_groups)
+
+    @state.setter
+    def state(self, states: Mapping[Parameter, Any]) -> None:
+        self.state.replace(states)
+
+    def step(self, grads: Mapping[str, Any] | Callable[[], Any] | None = None, **extra: Any) -> Any:
         """Update the parameters from their ``.grad``, or from the dict that ``nn.grad`` returned.
 
         A parameter with no gradient does not move, and its state and step count stay as they are.
+        A function, passed first or as ``closure``, is called to set the gradients, and its result
+        is returned.
         """
+        closure = extra.pop("closure", None)
+        if callable(grads):
+            closure, grads = grads, None
         if extra:
-            raise TypeError(
-                f"{type(self).__name__}.step takes no {list(extra)}. In place of a closure, call "
-                "nn.backward before step."
-            )
+            raise TypeError(f"{type(self).__name__}.step takes no {list(extra)}.")
+        with grad_mode(True):
+            loss = None if closure is None else closure()
         parameters, count = self._parameters, self._count.read()
         gradients = {parameters[key]: grad for key, grad in self._gradients(grads).items()}
         writes: Writes = [(self._count, count + 1)]
@@ -92,6 +107,7 @@ class GroupedOptimizer(Optimizer):
         with HeldInterrupts():
             for slot, array in writes:
                 slot.write(array, "The optimizer's step")
+        return loss
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot in torch's layout: ``"state"`` by position, and ``"param_groups"``.
@@ -146,11 +162,15 @@ class GroupedOptimizer(Optimizer):
         return f"{type(self).__name__}(\n{groups})"
 
 
+def _listed(params: Any) -> Any:
+    """Parameters or groups as a list, unless their container gives them names or has no order."""
+    return list(params) if isinstance(params, (Iterator, Sequence, ValuesView)) else params
+
+
 def _group_members(params: Any) -> dict[Key, Parameter]:
-    if isinstance(params, Parameter):
-        params = [params]
-    elif isinstance(params, (Iterator, tuple)):
-        params = list(params)
+    params = [params] if isinstance(params, Parameter) else _listed(params)
+    if isinstance(params, Module):
+        params = list(params.named_parameters())
     keyed = {} if isinstance(params, list) and not params else keyed_parameters(params)
     for key, parameter in keyed.items():
         if jnp.issubdtype(parameter.dtype, jnp.complexfloating):

@@ -68,11 +68,11 @@ def _read_group(
         state = {name: value for name, value in states.get(key, {}).items() if value is not None}
         if state:
             _check_state(key, state, parameter, rule)
-        steps.append(_count(state.get("step", 1)) if state else 0)
+        steps.append(checked_count(state.get("step", 1)) if state else 0)
         own_states.append(state)
     count = max(steps, default=0) if rule.SAVES_STEP else None
     if SCHEDULE_STEP in saved:
-        count = _count(saved[SCHEDULE_STEP])
+        count = checked_count(saved[SCHEDULE_STEP])
     return SavedGroup(settings, group.plan_load(rule, steps, own_states), count)
 
 
@@ -89,7 +89,7 @@ def _check_state(key: Any, state: dict[str, Any], parameter: Parameter, rule: Ru
             )
 
 
-def _count(value: Any) -> int:
+def checked_count(value: Any) -> int:
     array = np.asarray(value)
     number = array.item() if array.size == 1 and array.dtype.kind in "iuf" else -1
     if not (0 <= number < 2**31 and number == int(number)):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import as_array, detach
+from .._cell_base import CellBase
 
 _NOT_NEGATIVE = ("momentum", "weight_decay", "eps", "alpha")
 _FLAGS = ("nesterov", "maximize", "amsgrad", "centered", "decoupled_weight_decay")
@@ -40,6 +41,11 @@ def _number(name: str, value: Any) -> float:
         raise TypeError(
             f"An optimizer's {name} must be a Python number; only lr can be a traced array. To "
             "vary it on every step, use nn.Optimizer with optax.inject_hyperparams."
+        )
+    if isinstance(value, CellBase):
+        raise TypeError(
+            f"An optimizer would not follow a {type(value).__name__} given as its {name}. Pass its "
+            f".value, and assign group[{name!r}] to change it."
         )
     if isinstance(value, (int, float)):
         return value

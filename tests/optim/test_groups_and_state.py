@@ -52,6 +52,36 @@ def test_two_steps_worked_by_hand(optimizer, settings, expected):
     np.testing.assert_allclose(weight, expected, rtol=3e-7)
 
 
+@pytest.mark.parametrize("transform", [lambda step: step, nn.jit], ids=["eager", "compiled"])
+def test_a_closure_sets_the_gradients_and_the_state_can_be_edited(transform):
+    weight = nn.Parameter(np.ones(2, np.float32))
+    optimizer = SGD({"all": {"params": [weight]}}.values(), lr=0.25, momentum=0.5)
+    assert optimizer.state == {}
+    assert optimizer.state[weight].get("momentum_buffer") is None
+
+    @transform
+    def step():
+        optimizer.zero_grad()
+        loss = optimizer.step(lambda: nn.backward(lambda: weight.sum()))
+        optimizer.state[weight]["momentum_buffer"].mul_(4)
+        return loss
+
+    assert [step(), step()] == [2, 1.5]
+    assert optimizer.state[weight]["momentum_buffer"].tolist() == [12, 12]
+    taken = optimizer.state.pop(weight)
+    assert weight not in optimizer.state
+    optimizer.state[weight] = taken
+    assert optimizer.state_dict()["state"][0]["momentum_buffer"].tolist() == [12, 12]
+    optimizer.state = {}
+    step()
+    assert weight.tolist() == [-0.25, -0.25]
+
+
+def test_a_group_comes_in_any_ordered_container():
+    optimizer = SGD([{"params": nn.ParameterList()}, {"params": {"a": ones()}.values()}])
+    assert [len(group["params"]) for group in optimizer.param_groups] == [0, 1]
+
+
 def test_neither_the_first_step_nor_a_new_rate_nor_loading_compiles_again(compiles):
     training = Training("Adam", {}, transform=nn.jit).run(0, 1)
     assert compiles
@@ -206,11 +236,14 @@ def test_float64_keeps_all_digits_of_the_rate():
         (lambda p: RMSprop([p], alpha=-1), ValueError, "alpha"),
         (lambda p: Adam([p], differentiable=True), NotImplementedError, "functionalize"),
         (lambda p: Adam(iter([])), ValueError, "no parameters"),
+        (lambda p: Adam([p], nn.Buffer(0.1)), TypeError, "would not follow"),
+        (lambda p: Adam([p]).state[p].update(exp_avg=np.ones(3)), ValueError, "shape"),
+        (lambda p: Adam([p]).state[p].update(backup=p), KeyError, "elsewhere"),
         (lambda p: Adam(p), TypeError, "list of parameters"),
         (lambda p: Adam([ones(np.complex64)]), TypeError, "real parameters"),
         (lambda p: Adam([{"params": p}, {"params": [p]}]), ValueError, "earlier group"),
         (lambda p: Adam([{"lr": 1}]), TypeError, "'params'"),
-        (lambda p: Adam([p]).step(closure=print), TypeError, "nn.backward"),
+        (lambda p: Adam([p]).step(value=1), TypeError, "takes no"),
         (lambda p: Adam([nn.Parameter(np.ones(2))]).step(), RuntimeError, "no parameter has"),
         (lambda p: Adam([p]).param_groups[0].update(params=[]), TypeError, "add_param_group"),
         (lambda p: Adam([p]).param_groups[0].pop("eps"), TypeError, "cannot be deleted"),
