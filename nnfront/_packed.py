@@ -203,6 +203,14 @@ class PackedSequence:
         return self.to(jnp.float64)
 
 
+def adopt_packed(value: Any) -> Any:
+    """torch's packed sequence, which a DataLoader may give, as ours. Anything else as it is."""
+    is_foreign = (
+        isinstance(value, tuple) and getattr(value, "_fields", ()) == PackedSequence._fields
+    )
+    return PackedSequence(*value) if is_foreign else value
+
+
 def _check_order(
     batch: int, sorted_indices: Any, unsorted_indices: Any
 ) -> tuple[HostArray | None, HostArray]:

@@ -60,8 +60,10 @@ _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"sigmoid": 1.0, "tanh": 5 / 3, "relu": 2
 def _checked(tensor: _Cell, name: str, min_rank: int = 0, max_rank: float = math.inf) -> _Cell:
     if not isinstance(tensor, CellBase):
         raise TypeError(
-            f"init.{name} writes in place, which a {type(tensor).__name__} does not allow. "
-            "Pass a Parameter, a Buffer or their .data; wrap a new array in nn.Parameter first."
+            f"init.{name} writes in place, so it needs a Parameter, a Buffer or their .data, but "
+            f"got {type(tensor).__name__}. Wrap a new array in nn.Parameter first. To fill a "
+            "slice, assign to parameter.data[start:stop]. After weight_norm or spectral_norm, fill "
+            "weight_v or weight_orig."
         )
     if not min_rank <= tensor.ndim <= max_rank:
         most = "or more" if max_rank == math.inf else f"to {max_rank}"
@@ -76,6 +78,15 @@ def _calculate_fan_in_and_fan_out(tensor: Any) -> tuple[int, int]:
         raise ValueError(f"Fan-in and fan-out need 2 or more dimensions, but got {tensor.shape}.")
     outputs, inputs, *window = tensor.shape
     return inputs * math.prod(window), outputs * math.prod(window)
+
+
+def _calculate_correct_fan(tensor: Any, mode: str) -> int:
+    """One of the two fans, also under the name that ported code calls."""
+    fan_in, fan_out = _calculate_fan_in_and_fan_out(tensor)
+    fan = {"fan_in": fan_in, "fan_out": fan_out}.get(mode.lower())
+    if fan is None:
+        raise ValueError(f"init: mode must be 'fan_in' or 'fan_out', but got {mode!r}.")
+    return fan
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -182,10 +193,7 @@ def xavier_normal_(tensor: _Cell, gain: float = 1.0, generator: _Key = None) -> 
 
 
 def _kaiming_std(tensor: CellBase, name: str, a: float, mode: str, nonlinearity: str) -> float:
-    fan_in, fan_out = _calculate_fan_in_and_fan_out(_checked(tensor, name, 2))
-    fan = {"fan_in": fan_in, "fan_out": fan_out}.get(mode.lower())
-    if fan is None:
-        raise ValueError(f"init.{name}: mode must be 'fan_in' or 'fan_out', but got {mode!r}.")
+    fan = _calculate_correct_fan(_checked(tensor, name, 2), mode)
     return calculate_gain(nonlinearity, a) / math.sqrt(max(fan, 1))
 
 

@@ -90,10 +90,15 @@ def _batch_norm_forward(
     input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, *, eps: float
 ) -> tuple[jax.Array, ...]:
     count = _channel_count(input)
-    mean = _channel_sum(input) / count
-    # Two passes: the mean square minus the squared mean cancels for inputs far from zero.
+    # Two passes: far from zero, a long sum drifts, and the mean square minus the squared mean
+    # cancels. Around the first estimate, neither does.
+    estimate = _channel_sum(input) / count
+    offsets = input - _spread(estimate, input)
+    drift = _channel_sum(offsets) / count
+    var = _channel_sum(offsets * offsets) / count - drift * drift
+    mean = jnp.where(jnp.isinf(estimate), estimate, estimate + drift)
+    var = jnp.where(var < 0, 0, var)
     centered = input - _spread(mean, input)
-    var = _channel_sum(centered * centered) / count
     return _rescale(centered, _channel_scale(var, weight, eps), bias), mean, var
 
 

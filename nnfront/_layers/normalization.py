@@ -7,9 +7,7 @@ from .._arrays import ArrayLike, Device, DType, as_array
 from .._module import Module
 from .._ops import ops
 from ..functional._normalization import Shape, as_shape, check_groups
-from .batch_norm import (
-    AffineNorm,
-)
+from .batch_norm import AffineNorm
 
 
 class GroupNorm(AffineNorm):

@@ -143,7 +143,9 @@ def softshrink(input: ArrayLike, lambd: float = 0.5) -> jax.Array:
 
 def hardshrink(input: ArrayLike, lambd: float = 0.5) -> jax.Array:
     """Zero the elements within ``[-lambd, lambd]``."""
-    return _hardshrink(as_array(input), lambd)
+    x = as_array(input)
+    # Rounded, so that a half-precision element equal to lambd is within it.
+    return _hardshrink(x, as_array(lambd).astype(x.dtype))
 
 
 @widened("hardshrink")

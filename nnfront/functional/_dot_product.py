@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .._arrays import ArrayLike, as_array, as_optional_array
+from .._cell_base import unwrap
 from .._ops import ops
 from ._dropout import dropout
 
@@ -40,13 +41,15 @@ def scaled_dot_product_attention(
     """
     query, key, value = as_array(query), as_array(key), as_array(value)
     mask = as_optional_array(attn_mask)
-    if not 0 <= dropout_p <= 1:
+    dropout_p = unwrap(dropout_p)
+    is_rate_known = not isinstance(dropout_p, jax.core.Tracer)
+    if is_rate_known and not 0 <= dropout_p <= 1:
         raise ValueError(f"{_WHERE}: dropout_p must be from 0 to 1, got {dropout_p}")
     _check(query, key, value, mask, enable_gqa)
     if scale is None:
         scale = 1 / math.sqrt(max(query.shape[-1], 1))
     output: jax.Array
-    if dropout_p == 0:
+    if is_rate_known and dropout_p == 0:
         output = _attend(query, key, value, mask, scale, bool(is_causal))
     else:
         weights = attention_weights(query, key, mask, scale, bool(is_causal), zero_if_blind=True)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from .._arrays import ArrayLike, as_array
+from .._cell_base import unwrap
 from .._ops import ops
 from .._random import next_key
 from ._activation import SELU_ALPHA, SELU_SCALE
@@ -43,6 +44,7 @@ def _drop_to_floor(input: jax.Array, key: jax.Array, p: jax.Array, *, mask_rank:
 def _drop(
     where: str, drop: Arithmetic, input: jax.Array, p: float, training: bool, mask_rank: int
 ) -> jax.Array:
+    p = unwrap(p)
     ops.check_values(check_probability, p, where=where)
     if not training or (not isinstance(p, jax.core.Tracer) and p == 0):
         return input

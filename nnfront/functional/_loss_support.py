@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import as_optional_array
+from .._cell_base import unwrap
 from .._ops import ops
+from ._widening import tied_to_empty
 
 
 def fused(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
@@ -29,7 +31,7 @@ def fused(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
         wide = ops.accumulation_dtype(dtype)
         operands = tuple(x.astype(wide) if is_floating(x) else x for x in arrays)
         result: jax.Array = ops.call_sharded(functools.partial(function, **settings), operands)
-        return result.astype(dtype)
+        return tied_to_empty(result, *floats).astype(dtype)
 
     compiled = jax.jit(widened, static_argnames=static)
 
@@ -42,6 +44,7 @@ def fused(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 
 
 def _as_setting(name: str, value: Any) -> Any:
+    value = unwrap(value)
     if isinstance(value, jax.core.Tracer):
         raise TypeError(
             f"{name} is fixed when the function is compiled, so it cannot be a traced array. "

@@ -57,6 +57,13 @@ def multilabel_margin_loss(
     return loss
 
 
+@jax.jit
+def _signs(target: jax.Array) -> jax.Array:
+    """A target of 1 or -1 as that integer and any other as 0, so that it sets no result's dtype."""
+    wide = target.astype(float)
+    return (wide == 1).astype(int) - (wide == -1)
+
+
 @fused
 def _hinge_embedding(
     input: jax.Array, target: jax.Array, *, margin: float, reduction: str
@@ -76,7 +83,7 @@ def hinge_embedding_loss(
 ) -> jax.Array:
     """``input`` where the target is 1, and ``max(0, margin - input)`` where it is -1."""
     reduction = resolve_reduction("hinge_embedding_loss", reduction, size_average, reduce)
-    return _hinge_embedding(input, target, margin=margin, reduction=reduction)
+    return _hinge_embedding(input, _signs(as_array(target)), margin=margin, reduction=reduction)
 
 
 @fused
@@ -132,7 +139,9 @@ def cosine_embedding_loss(
 ) -> jax.Array:
     """Of two rows' cosine: ``1 - cos`` for a target of 1, and ``max(0, cos - margin)`` for -1."""
     reduction = resolve_reduction("cosine_embedding_loss", reduction, size_average, reduce)
-    return _cosine_embedding(input1, input2, target, margin=margin, reduction=reduction)
+    return _cosine_embedding(
+        input1, input2, _signs(as_array(target)), margin=margin, reduction=reduction
+    )
 
 
 def check_triplet_margin(where: str, margin: float) -> None:

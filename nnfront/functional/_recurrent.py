@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
-from .._packed import PackedSequence
+from .._packed import PackedSequence, adopt_packed
 from ._dropout import dropout
 
 GATE_COUNTS = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
@@ -40,7 +40,7 @@ def _step(mode: str, weights: Weights, input_gates: jax.Array, state: State) -> 
         return (h if weights.weight_hr is None else ops.linear(h, weights.weight_hr), c)
     if mode == "GRU":
         return (ops.fused_gru_cell(input_gates, hidden_gates, state[0])[0],)
-    activation = jnp.tanh if mode == "RNN_TANH" else jax.nn.relu
+    activation = jnp.tanh if mode == "RNN_TANH" else ops.threshold
     return (activation(input_gates + hidden_gates),)
 
 
@@ -80,7 +80,7 @@ def _initial_state(
 
 def _start(mode: str, weights: Weights, input: jax.Array, state: State | None) -> State:
     """The first state for ``(batch, features)`` input, sharded like it as a scan requires."""
-    zero = jnp.zeros_like(input[:, :1])
+    zero = jnp.zeros_like(input.sum(1, keepdims=True))
     if state is None:
         state = tuple(jnp.zeros((1, size), zero.dtype) for size in _state_sizes(mode, weights))
     return tuple(zero + jnp.atleast_2d(array) for array in state)
@@ -116,6 +116,7 @@ def recurrent_layers(
 
     Returns the last layer's output at every step, and the final ``h`` or ``(h, c)`` of all.
     """
+    input = adopt_packed(input)
     if isinstance(input, PackedSequence):
         values, lengths, time_axis = as_array(input.padded), input.lengths, 0
     else:

@@ -61,6 +61,10 @@ def l1_loss(
     """The absolute error. With ``weight``, of the input's shape, the mean is a weighted one."""
     reduction = resolve_reduction("l1_loss", reduction, size_average, reduce)
     input, target = _compared("l1_loss", input, target)
+    is_whole = jnp.issubdtype(jnp.result_type(input, target), jnp.integer)
+    if is_whole and weight is None and reduction != "mean":
+        errors = jnp.subtract(*broadcast("l1_loss", input=input, target=target))
+        return ops.reduce_loss(jnp.abs(errors), reduction)
     return _error(input, target, weight, op=ops.l1_loss, reduction=reduction)
 
 
@@ -108,10 +112,13 @@ def smooth_l1_loss(
 def _huber(
     input: jax.Array, target: jax.Array, weight: jax.Array | None, *, delta: float, reduction: str
 ) -> jax.Array:
-    if not 0 < delta < math.inf:
-        raise ValueError(f"huber_loss: delta must be positive and finite, got {delta}")
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be positive, got {delta}")
     operands = broadcast("huber_loss", input=input, target=target)
-    losses = delta * ops.smooth_l1_loss(*operands, reduction="none", beta=delta)
+    if delta == math.inf:
+        losses = 0.5 * ops.mse_loss(*operands, reduction="none")
+    else:
+        losses = delta * ops.smooth_l1_loss(*operands, reduction="none", beta=delta)
     if weight is not None:
         losses = _weighted("huber_loss", losses, input, weight)
     return ops.reduce_loss(losses, reduction)

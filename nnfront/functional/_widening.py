@@ -15,6 +15,17 @@ def widen(array: jax.Array) -> jax.Array:
     return array.astype(ops.accumulation_dtype(array.dtype))
 
 
+def tied_to_empty(result: jax.Array, *operands: jax.Array) -> jax.Array:
+    """``result``, still a function of its empty operands, so that a backward pass gives zeros.
+
+    On an empty array, ``jnp.where`` returns its first choice, even if that is a constant.
+    """
+    for operand in operands:
+        if operand.size == 0:
+            result += operand.sum()
+    return result
+
+
 def widened(where: str, *static: str) -> Callable[[Arithmetic], Arithmetic]:
     """Compile a function of a floating-point input, and round its result once, to that dtype.
 
@@ -25,7 +36,8 @@ def widened(where: str, *static: str) -> Callable[[Arithmetic], Arithmetic]:
         @functools.wraps(function)
         def program(input: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
             ops.check_floating(where, input=input)
-            return function(widen(input), *args, **kwargs).astype(input.dtype)
+            result = function(widen(input), *args, **kwargs)
+            return tied_to_empty(result, input).astype(input.dtype)
 
         return jax.jit(program, static_argnames=static)
 

@@ -14,6 +14,7 @@ from .._cell_base import CellBase
 from .._packed import (
     Integers,
     PackedSequence,
+    adopt_packed,
     as_integers,
     fill_padding,
     invert_permutation,
@@ -30,6 +31,17 @@ __all__ = [
     "unpack_sequence",
     "unpad_sequence",
 ]
+
+
+def _check_padding_value(where: str, value: Any, dtype: Any) -> None:
+    """A value that integers cannot hold would wrap around, to a plausible token."""
+    if jnp.issubdtype(dtype, jnp.integer) and not isinstance(value, jax.core.Tracer):
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(dtype))
+        if not limits.min <= value <= limits.max:
+            raise ValueError(
+                f"{where}: {limits.dtype} cannot hold padding_value={value}. Convert the sequences "
+                "to a dtype that can."
+            )
 
 
 def pad_sequence(
@@ -59,6 +71,7 @@ def pad_sequence(
             f"first axis, got shapes {list(dict.fromkeys(shapes))}"
         )
     longest, dtype = max(map(len, items)), items[0].dtype
+    _check_padding_value("pad_sequence", padding_value, dtype)
 
     def pad(item: Any) -> Any:
         filler = xp.full((longest - len(item), *item.shape[1:]), padding_value, dtype)
@@ -153,10 +166,11 @@ def pad_packed_sequence(
     There are ``total_length`` steps, by default as many as the longest sequence has. That is not
     known where the lengths are traced, so there ``total_length`` must be given.
     """
-    where = "pad_packed_sequence"
+    where, sequence = "pad_packed_sequence", adopt_packed(sequence)
     if not isinstance(sequence, PackedSequence):
         raise TypeError(f"{where}: expected a PackedSequence, got {type(sequence).__name__}")
     padded, lengths = sequence.padded, as_integers(where, "lengths", sequence.lengths)
+    _check_padding_value(where, padding_value, padded.dtype)
     steps = None if total_length is None else operator.index(total_length)
     # Only NaN could show that a traced length was cut short, and integers have none.
     if steps is None or (steps < len(padded) and not is_inexact(padded)):
@@ -178,8 +192,9 @@ def _unpack(
     return output.swapaxes(0, 1) if batch_first else output
 
 
-def pack_sequence(sequences: Sequence[ArrayLike], enforce_sorted: bool = True) -> PackedSequence:
+def pack_sequence(sequences: Iterable[ArrayLike], enforce_sorted: bool = True) -> PackedSequence:
     """Pack a list of ``(length, ...)`` arrays. See ``pack_padded_sequence``."""
+    sequences = list(sequences)
     padded = pad_sequence(sequences)
     lengths = [np.shape(sequence)[0] for sequence in sequences]
     return pack_padded_sequence(padded, lengths, enforce_sorted=enforce_sorted)
@@ -187,4 +202,5 @@ def pack_sequence(sequences: Sequence[ArrayLike], enforce_sorted: bool = True) -
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[jax.Array]:
     """Return the list of sequences in their original order. The lengths must not be traced."""
-    return unpad_sequence(packed_sequences.padded, packed_sequences.lengths)
+    packed = adopt_packed(packed_sequences)
+    return unpad_sequence(packed.padded, packed.lengths)

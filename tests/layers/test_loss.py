@@ -153,3 +153,9 @@ def test_sharded_batch_and_strict_rank_promotion():
     sharded = jax.device_put((X, CLASSES), NamedSharding(mesh, P("batch")))
     with jax.set_mesh(mesh):
         assert_close(run(both, *sharded), expected, 1e-5)
+
+
+def test_a_margin_cannot_be_trained():
+    margin = nn.Parameter(0.5)
+    with pytest.raises(TypeError, match="margin is fixed"):
+        nn.backward(lambda: F.margin_ranking_loss(X, X, X, margin))

@@ -154,3 +154,10 @@ def test_conversion_keeps_state_settings_and_mode():
     assert new.weight is old.weight
     assert new.running_var is old.running_var
     assert not new.training
+
+
+def test_the_mean_of_a_large_batch_far_from_zero_does_not_drift():
+    x = normal(20_000, 4) + np.float32(300)
+    wide = x.astype(np.float64)
+    output = F.batch_norm(x, None, None, training=True)
+    np.testing.assert_allclose(output, (wide - wide.mean(0)) / wide.std(0), rtol=1e-5, atol=2e-5)

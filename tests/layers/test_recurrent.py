@@ -221,3 +221,12 @@ def test_a_sharded_batch_gives_the_same_gradient(enforce_sorted):
     with jax.set_mesh(mesh):
         for gradient in (jax.grad(loss), by_hand):
             jax.tree.map(assert_close, jax.jit(gradient)(*placed), expected)
+
+
+def test_a_batch_that_torch_packed_is_taken_as_it_is():
+    torch = pytest.importorskip("torch")
+    theirs = torch.nn.utils.rnn.pack_padded_sequence(torch.tensor(X), LENGTHS, False, False)
+    ours = pack_padded_sequence(X[:4], LENGTHS, enforce_sorted=False)
+    rnn = nn.RNN(2, 3)
+    np.testing.assert_array_equal(rnn(theirs)[1], rnn(ours)[1])
+    np.testing.assert_array_equal(pad_packed_sequence(theirs)[0], ours.padded)

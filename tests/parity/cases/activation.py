@@ -81,6 +81,8 @@ CASES = [
     function("relu", integers(5, low=-3, high=3)),
     function("hardtanh", integers(5, low=-3, high=3)),
     function("sigmoid", integers(5, low=-3, high=3)),
+    function("hardshrink", array([0.1, 0.3], "bfloat16"), 0.1),
+    function("hardsigmoid", normal(0, 3)),
     function("gelu", normal(8, dtype="bfloat16")),
     function("log_softmax", normal(2, 300, dtype="float16"), 1),
     # Refusals

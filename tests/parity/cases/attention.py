@@ -52,6 +52,7 @@ CASES = [
     attention(Q, normal(2, 2, 0, 4), normal(2, 2, 0, 4)),
     attention(normal(0, 2, 3, 4), normal(0, 2, 5, 4), normal(0, 2, 5, 4)),
     attention(Q, K, K, dropout_p=1.0),
+    attention(Q, K, K, dropout_p=fixed(array(0.0))),
     attention(*[HALF["bfloat16"]] * 3, mask(3, 3)),
     attention(*[HALF["float16"]] * 3, is_causal=True),
     attention(Q, normal(2, 2, 5, 3), K).refused(r"\(\.\.\., S, E\)"),
