@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Any
 
 import jax
 
-from ._arrays import detach
 from ._backward_hooks import BackwardHooks
 from ._cell_base import CellBase
+from ._state import places
 from ._state.frames import can_write, lost_write, thread
 from ._state.stateful import home_of, is_stateful, unwatched_attributes
+from ._state.values import CONTAINERS
+from ._transforms.grad_mode import detached
 
 if TYPE_CHECKING:
     from ._module import Module
@@ -26,11 +27,7 @@ def call_module(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     except Exception as error:
         _note_layer(error, module, (*args, *kwargs.values()))
         raise
-    if thread.grad_enabled:
-        return output
-    if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(output, is_stateful)):
-        return output
-    return jax.tree.map(detach, output, is_leaf=is_stateful)
+    return output if thread.grad_enabled else detached(output)
 
 
 def _call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -84,20 +81,16 @@ def _backward_hooks(module: Module) -> BackwardHooks | None:
 
 def _call_read_only(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Under a plain JAX transform, catches the edits in place that no ``__setattr__`` sees."""
-    names = [name for name, x in unwatched_attributes(module).items() if type(x) in (list, dict)]
-    if thread.frame is not None:
-        for name in names:
-            getattr(module, name)  # nn.jit swaps in its tracers on the first read
-    own = unwatched_attributes(module)
-    before = {name: own[name].copy() for name in names}
+    journal = places.Journal()
+    for name, value in list(unwatched_attributes(module).items()):
+        if type(value) in CONTAINERS:
+            if thread.frame is not None:
+                getattr(module, name)  # nn.jit swaps in its tracers on the first read
+            journal.note(value, places.CONTENTS, None, name)
     output = _call_with_hooks(module, args, kwargs)
-    for name, old in before.items():
-        new = own[name]
-        old_items, new_items = ([*x, *x.values()] if type(x) is dict else x for x in (old, new))
-        if len(new) != len(old) or not all(map(operator.is_, old_items, new_items)):
-            new.clear()
-            (new.update if type(new) is dict else new.extend)(old)
-            raise lost_write(f"The change to {type(module).__name__}.{name}")
+    for entry in list(journal.changes()):
+        journal.undo(keep=lambda _: False)
+        raise lost_write(f"The change to {type(module).__name__}.{entry.label}")
     return output
 
 

@@ -105,6 +105,11 @@ class _List(_Container):
 
     def insert(self, index: int, module: Any) -> Self:
         items = list(self)
+        if list(self._items) != [str(position) for position in range(len(items))]:
+            raise ValueError(
+                f"insert would renumber the items named {list(self._items)}, and so change the "
+                "keys of the state_dict. Build a new Sequential from a dict."
+            )
         if index != len(items):
             self._name_at(index)
         items.insert(index, self._accept(module))

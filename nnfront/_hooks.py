@@ -25,11 +25,12 @@ class RemovableHandle(Stateful):
     def __init__(self, hooks: Registry, key: int) -> None:
         self._hooks: Registry | None = hooks
         self._key = key
+        self._function = hooks[key].function
 
     def remove(self) -> None:
         hooks, self._hooks = self._hooks, None
-        if hooks is not None:
-            hooks.pop(self._key, None)
+        if hooks and self._key in hooks and hooks[self._key].function == self._function:
+            del hooks[self._key]
 
     def __enter__(self) -> Self:
         return self

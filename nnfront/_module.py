@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import jax.numpy as jnp
 
@@ -91,6 +91,10 @@ class Module(Stateful):
         return None
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Buffer) and self._buffers.get(name) is not value:
+            # As in torch, `self.state = self.initial` takes the value, and ties nothing.
+            own = any(buffer is value for buffer in self._buffers.values())
+            value = value.value if own else value
         if isinstance(value, (Parameter, Buffer, Module)):
             self._assign_member(name, value)
             return
@@ -376,9 +380,19 @@ class Module(Stateful):
         """
         return _state_dict.load(self, state_dict, strict, assign)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
         """As in torch, a subclass may edit ``state_dict`` before it passes all arguments on."""
-        _state_dict.stage_own_state(self, state_dict, prefix, *rest)
+        report = (missing_keys, unexpected_keys, error_msgs)
+        _state_dict.stage_own_state(self, state_dict, prefix, local_metadata, strict, *report)
 
     # Hooks
 
@@ -431,6 +445,13 @@ class Module(Stateful):
         Both are tuples, with None for a positional argument or an output that has no gradient.
         """
         return add_hook(self, "_backward_hooks", hook, prepend=prepend, host=host)
+
+    def register_backward_hook(self, hook: Callable[..., Any]) -> NoReturn:
+        """Refused: torch gives this hook the gradients of whichever op the module ran last."""
+        raise RuntimeError(
+            "register_backward_hook depends on torch's graph. Use register_full_backward_hook, "
+            "which gets the same grad_output, and the gradients of the module's own inputs."
+        )
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call ``hook(module, prefix, keep_vars)`` before this module's state is collected."""

@@ -25,6 +25,8 @@ def move(
     dtype: DType | None = None,
     non_blocking: bool = True,
 ) -> None:
+    if "torch.dtype" in (str(type(device)) + str(type(dtype))):
+        raise TypeError("Module.to takes JAX's dtypes, such as jnp.float16, and not torch's.")
     if isinstance(device, (jax.Array, CellBase)):
         device, dtype = device.sharding, device.dtype
     elif dtype is None and _is_dtype(device):

@@ -22,7 +22,7 @@ from ._arrays import ArrayLike
 from ._state.frames import current_realm, lost_write, thread
 
 _WORD = 2**32
-_CHUNK = 2**14
+_CHUNK = 2**16
 
 
 def _words(number: int) -> list[int]:

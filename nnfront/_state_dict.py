@@ -39,7 +39,7 @@ def _stored_cells(module: Module) -> Iterator[tuple[str, Cell]]:
 
 
 def collect(module: Module, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-    for hook in module._state_dict_pre_hooks.values():
+    for hook in list(module._state_dict_pre_hooks.values()):
         hook.function(module, prefix, keep_vars)
     for name, cell in _stored_cells(module):
         destination[prefix + name] = cell if keep_vars else cell.detach()
@@ -50,7 +50,7 @@ def collect(module: Module, destination: dict[str, Any], prefix: str, keep_vars:
             child.state_dict(
                 destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
             )
-    for hook in module._state_dict_hooks.values():
+    for hook in list(module._state_dict_hooks.values()):
         _require_none(hook.function(module, destination, prefix, {}), "state_dict post-hook")
 
 
@@ -126,7 +126,7 @@ class _Load:
         try:
             _write(self.arrays, self.extra_states)
             for owner in self.hooked:
-                for hook in owner._load_state_dict_post_hooks.values():
+                for hook in list(owner._load_state_dict_post_hooks.values()):
                     _require_none(hook.function(owner, self.keys), "load_state_dict post-hook")
             self.refuse_if_wrong(module, strict)
         except Exception:
@@ -153,7 +153,7 @@ def stage_own_state(
     errors: list[str],
 ) -> None:
     load: _Load = metadata["load"]
-    for hook in module._load_state_dict_pre_hooks.values():
+    for hook in list(module._load_state_dict_pre_hooks.values()):
         hook.function(module, state, prefix, metadata, strict, missing, unexpected, errors)
     own: dict[str, Cell | None] = dict(_stored_cells(module))
     if hasattr(type(module), "set_extra_state"):

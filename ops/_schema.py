@@ -115,8 +115,8 @@ class Schema:
                 f"{self.name}: {key} is fixed when the op is compiled, so it cannot be a traced "
                 "array. Pass a Python value."
             )
-        if isinstance(value, np.generic | np.ndarray | jax.Array):
-            value = value.tolist()
+        if hasattr(type(value), "__array__"):
+            value = np.asarray(value).tolist()
         if isinstance(value, list | tuple):
             return tuple(self.as_static(key, item) for item in value)
         if not isinstance(value, Hashable):

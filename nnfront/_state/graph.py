@@ -61,6 +61,7 @@ class Node:
     children: dict[tuple[Access, Any], Node] = field(default_factory=dict)
     pinned: bool = False
     reach: float = -1
+    is_read: bool = False
 
 
 class Graph:
@@ -128,7 +129,14 @@ class Graph:
         announced = is_constant(value) or isinstance(value, ANCHORS)
         every_call = self.guards[-1].every_call or not announced
         self.guards[-1] = self.guards[-1]._replace(every_call=every_call, finds=node.number)
-        if is_new and node.number is not None and node.shown is value:
+        if not is_new or node.number is None:
+            return node
+        passed = mode is Mode.ARGUMENT and access is not places.READ_ONLY
+        if passed and self.inputs is not None and type(value) in (list, dict):
+            # Tracers go into a copy, as another thread may be using the same batch.
+            node.value = node.shown = value.copy()
+            self.by_id[id(node.value)] = node
+        else:
             self._meet_parts(node)
         return node
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from .._arrays import host_array
 from .places import Access
@@ -87,19 +86,6 @@ def array_of(abstract: Any, number: int, from_host: bool) -> Test:
             value = host_array(value)
         found[number] = value
         return bool(jax.typeof(value) == abstract)
-
-    return test
-
-
-def bytes_of(snapshot: tuple[Any, ...]) -> Test:
-    """A NumPy array can be edited in place, so its contents are compared."""
-    dtype, shape, data = snapshot
-    expected = np.frombuffer(data, np.uint8)
-
-    def test(array: Any, _: Found) -> bool:
-        if (array.dtype, array.shape) != (dtype, shape):
-            return False
-        return np.array_equal(np.ascontiguousarray(array).reshape(-1).view(np.uint8), expected)
 
     return test
 

@@ -39,15 +39,16 @@ def uses(code: CodeType) -> tuple[Use, ...]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             found += [use for use in uses(inner) if use.is_global or use.name in inner.co_freevars]
-    if "super" in code.co_names and code.co_argcount:
-        found.append(Use(False, code.co_varnames[0]))
     return tuple(dict.fromkeys(found))
 
 
 def attribute_names(code: CodeType) -> set[str]:
     """Every name that ``code`` could look up on an object."""
-    inner = (attribute_names(const) for const in code.co_consts if isinstance(const, CodeType))
-    return set(code.co_names).union(*inner)
+    found = set(code.co_names)
+    for const in code.co_consts:
+        if isinstance(const, CodeType):
+            found |= attribute_names(const)
+    return found
 
 
 def _instructions(code: CodeType) -> Iterator[_Instruction]:

@@ -67,6 +67,20 @@ def set_contents(owner: Any, _: None, contents: tuple[Any, ...]) -> None:
         (items.update if isinstance(items, set) else items.extend)(contents)
 
 
+def _get_host_bytes(owner: Any, _: None) -> Any:
+    """The contents of a NumPy array or a torch tensor, which can be edited in place."""
+    try:
+        array = np.asarray(owner)
+    except (RuntimeError, TypeError):  # on a GPU, say
+        return MISSING
+    return MISSING if array.dtype.hasobject else (array.dtype, array.shape, array.tobytes())
+
+
+def _set_host_bytes(owner: Any, _: None, contents: tuple[Any, ...]) -> None:
+    dtype, shape, data = contents
+    np.copyto(np.asarray(owner), np.frombuffer(data, dtype).reshape(shape))
+
+
 def _get_position(owner: Any, position: int) -> Any:
     return owner[position] if -len(owner) <= position < len(owner) else MISSING
 
@@ -83,10 +97,7 @@ ATTRIBUTE = Access(_get_attribute, _set_attribute)
 CLASS_ATTRIBUTE = Access(lambda owner, name: vars(owner).get(name, MISSING), _set_attribute)
 POSITION = Access(_get_position, operator.setitem)
 CONTENTS = Access(_get_contents, set_contents)
-NUMPY_BYTES = Access(
-    lambda array, _: (array.dtype, array.shape, array.tobytes()),
-    lambda array, _, old: np.copyto(array, np.frombuffer(old[2], old[0]).reshape(old[1])),
-)
+HOST_BYTES = Access(_get_host_bytes, _set_host_bytes)
 READ_ONLY = Access(_get_attribute)
 MEMBER = Access(operator.getitem)
 CLOSURE = Access(lambda function, position: function.__closure__[position])
@@ -116,7 +127,7 @@ class Entry:
         now = self.now()
         if self.access is CONTENTS:
             return len(now) == len(value) and all(map(operator.is_, now, value))
-        return bool(now == value) if self.access is NUMPY_BYTES else now is value
+        return bool(now == value) if self.access is HOST_BYTES else now is value
 
     def put(self, value: Any) -> None:
         if self.access.set is not None and not self.holds(value):
@@ -136,10 +147,10 @@ class Journal:
     def find(self, owner: Any, access: Access, key: Any = None) -> Entry | None:
         return self.entries.get((id(owner), access, key))
 
-    def note(self, owner: Any, access: Access, key: Any, label: str) -> Entry:
+    def note(self, owner: Any, access: Access, key: Any, label: str, value: Any = None) -> Entry:
         entry = self.find(owner, access, key)
         if entry is None:
-            value = access.get(owner, key)
+            value = access.get(owner, key) if value is None else value
             entry = Entry(owner, access, key, label, value, value)
             self.entries[id(owner), access, key] = entry
         return entry

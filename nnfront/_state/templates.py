@@ -15,7 +15,7 @@ import numpy as np
 
 from .slot import Slot
 from .stateful import Registry, Stateful, attributes, unwatched_attributes
-from .values import compares_by_value, is_constant, one_level, rebuild_tuple, same
+from .values import is_constant, one_level, rebuild_tuple, same
 
 
 @dataclass(slots=True)
@@ -78,8 +78,7 @@ class Static(Template):
         )
 
     def __hash__(self) -> int:
-        by_value = compares_by_value(self.value) and self.value == self.value
-        return hash(self.value) if by_value else hash(type(self.value))
+        return hash(self.value if isinstance(self.value, (str, int)) else type(self.value))
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ import operator
 import os
 import sys
 import sysconfig
-from collections import deque
+from collections import UserDict, UserList, deque
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType, SimpleNamespace
@@ -46,8 +46,10 @@ _SEARCH_LIMIT = 20_000
 
 
 def is_constant(value: object) -> bool:
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return all(map(is_constant, value))
+    if isinstance(value, slice):
+        return is_constant((value.start, value.stop, value.step))
     return value is None or value is MISSING or isinstance(value, _SCALARS)
 
 
@@ -78,7 +80,7 @@ def same(first: Any, second: Any) -> bool:
 
 def is_record(value: object) -> bool:
     """An object that is nothing but its attributes."""
-    if isinstance(value, (SimpleNamespace, argparse.Namespace)):
+    if isinstance(value, (SimpleNamespace, argparse.Namespace, UserDict, UserList)):
         return True
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 

@@ -20,7 +20,7 @@ from .._hooks import checked_replacement
 from .._state.frames import thread
 from .._state.stateful import is_stateful
 from .._state.values import is_host_array
-from .grad_mode import grad_mode
+from .grad_mode import detached, grad_mode
 
 
 class FunctionCtx:
@@ -82,17 +82,17 @@ class Function:
         """Run ``forward``, so that differentiation runs ``backward``."""
         args = tuple(map(_as_input, args))
         inputs = {i: x for i, x in enumerate(args) if thread.grad_enabled and _is_traced_float(x)}
-        detached = tuple(map(_detached, args))
+        given = tuple(map(_detached, args))
         ctx = FunctionCtx(tuple(i in inputs for i in range(len(args))))
         with grad_mode(False):
             if hasattr(cls, "setup_context"):
-                result = cls.forward(*detached)
-                cls.setup_context(ctx, detached, result)
+                result = cls.forward(*given)
+                cls.setup_context(ctx, given, result)
             else:
-                result = cls.forward(ctx, *detached)
+                result = cls.forward(ctx, *given)
             several = isinstance(result, tuple)
             outputs = [_as_output(x) for x in (result if several else (result,))]
-        attached = _attach(cls, ctx, inputs, detached, outputs) if inputs else {}
+        attached = _attach(cls, ctx, inputs, given, outputs) if inputs else {}
         outputs = [attached.get(i, detach(output)) for i, output in enumerate(outputs)]
         return tuple(outputs) if several else outputs[0]
 
@@ -106,9 +106,7 @@ def _as_input(value: Any) -> Any:
 def _detached(value: Any) -> Any:
     if isinstance(value, jax.core.Tracer):
         return jnp.asarray(detach(value))  # under jax.grad it may stand for a Python float
-    if any(map(_is_traced_float, jax.tree.leaves(value, is_leaf=is_stateful))):
-        return jax.tree.map(detach, value, is_leaf=is_stateful)
-    return value
+    return detached(value)
 
 
 def _as_output(value: Any) -> Any:
@@ -123,7 +121,7 @@ def _attach(
     function: type[Function],
     ctx: FunctionCtx,
     inputs: dict[int, jax.Array],
-    detached: tuple[Any, ...],
+    given: tuple[Any, ...],
     results: list[Any],
 ) -> dict[int, jax.Array]:
     """The differentiable results by position, tied to ``inputs`` through ``function.backward``."""
@@ -132,13 +130,13 @@ def _attach(
     outputs = {i: detach(x) for i, x in arrays.items() if is_inexact(x) and id(x) not in marked}
     output_types = [jax.typeof(arrays[i]) if i in arrays else None for i in range(len(results))]
     input_types = {i: jax.typeof(x) for i, x in inputs.items()}
-    argument_count = len(detached)
+    argument_count = len(given)
 
     leaves, structure = jax.tree.flatten(vars(ctx), is_leaf=is_stateful)
     saved = {i: detach(x) for i, x in enumerate(leaves) if isinstance(x, jax.Array)}
     settings = [None if i in saved else x for i, x in enumerate(leaves)]
     # A second derivative flows through the saved arrays that are inputs or outputs.
-    origins = {id(results[i]): (1, i) for i in outputs} | {id(detached[i]): (0, i) for i in inputs}
+    origins = {id(results[i]): (1, i) for i in outputs} | {id(given[i]): (0, i) for i in inputs}
     sources = {i: origins.get(id(leaves[i]), (2, i)) for i in saved}
 
     @jax.custom_vjp

@@ -108,16 +108,18 @@ class Compiled:
         static = {
             i + 1 for i, name in enumerate(names) if i in positions or name in self._static_names
         }
-        while True:
-            tracing = Tracing(self._name, self._named_arrays)
-            try:
-                tracing.run(call, [self._name, *names], keywords, static)
-            except _NEEDS_VALUES:
-                if not tracing.traced_a_named_array:
-                    raise
-                self._named_arrays.needed_by_python = True
-            else:
-                return tracing
+        arguments = (call, [self._name, *names], keywords, static)
+        tracing = Tracing(self._name, self._named_arrays)
+        try:
+            tracing.run(*arguments)
+        except _NEEDS_VALUES:
+            if not tracing.traced_a_named_array:
+                raise
+            constants = NamedArrays(needed_by_python=True)
+            tracing = Tracing(self._name, constants)
+            tracing.run(*arguments)
+            self._named_arrays = constants
+        return tracing
 
     def _count_retrace(self, cause: str | None) -> None:
         if cause is None or self._causes is None:
@@ -157,7 +159,8 @@ def jit(fn: Callable[..., Any] | None = None, donate: bool = True, **jax_options
     static. Other side effects, such as ``print``, happen only while tracing.
 
     With ``donate``, XLA updates state in place. Arrays that you hold are never deleted, but a
-    device failure can lose the state. ``jax_options`` are those of ``jax.jit``.
+    device failure can lose the state. Without it, each call waits for its result. ``jax_options``
+    are those of ``jax.jit``.
 
     >>> import nnfront as nn
     >>> count = nn.Buffer(0)

@@ -70,9 +70,9 @@ class Program:
         self.anchors = sorted(_anchors_in_use(tracing, set(self.distinct) - set(self.containers)))
 
         slots = {n for n in tracing.inputs if isinstance(found.get(n), Slot)}
-        # A host hook may look at the module while the program runs.
-        donate = donate and self.host_errors is None
-        self.donated = [n for n in tracing.in_place if donate and n in slots]
+        # A callback may fail, or look at the module. The old state then has to stay until the end.
+        self.waits = tracing.calls_python or not donate
+        self.donated = [n for n in tracing.in_place if n in slots and not self.waits]
         self.kept = sorted(slots - set(self.donated))
         self.arrays = sorted(set(tracing.inputs) - slots - {STREAM})
         # Closed-over arrays are passed in, as XLA is slow to compile large constants.
@@ -119,8 +119,9 @@ class Program:
             if self.reads_stream or self.draws:
                 others += [global_stream.take(self.draws)] * self.reads_stream
             outputs = self.function(donated, others, self.constants)
-            if self.host_errors is not None:
+            if self.waits:
                 jax.block_until_ready(outputs)
+            if self.host_errors is not None:
                 jax.effects_barrier()
             result = self._write_back(binding, found, outputs)
         if self.host_errors:

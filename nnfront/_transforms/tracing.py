@@ -6,7 +6,6 @@ equation when it is first read, and those become the inputs of the finished jaxp
 
 from __future__ import annotations
 
-import random
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive, set_current_trace
+from jax.extend.core import Primitive, set_current_trace, subjaxprs
 
 from .._random import Stream
 from .._state import edits, guards, places
@@ -23,8 +22,8 @@ from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot, type_of
 from .._state.stateful import Stateful, home_of
 from .._state.templates import Existing, Maker, Static, Template
-from .._state.values import CONTAINERS, buried_in, is_record
-from .._state.watch import Watch, generator_state
+from .._state.values import CONTAINERS, buried_in
+from .._state.watch import Watch
 
 # The number of the input that holds the random stream's state.
 STREAM = -1
@@ -114,20 +113,25 @@ class Tracing(Frame):
                 )
                 return self._collect(result)
 
-        generators = [(source, generator_state(source)) for source in (random, np.random)]
+        self.watch.one_shot.add_global_generators()
         try:
             closed = jax.make_jaxpr(traced)()
         finally:
             with HeldInterrupts():
                 self.watch.undo()
-        if any(generator_state(g) != state for g, state in generators + self.watch.generators):
-            warnings.warn(
-                f"{labels[0]} drew from `random` or `np.random` while nn.jit traced it, so every "
-                "call will get those same numbers. Draw with jax.random and nn.next_key(), or "
-                "pass the numbers as an array.",
-                stacklevel=4,
-            )
+        self._warn_of_frozen_draws()
         self._make_inputs(closed)
+
+    def _warn_of_frozen_draws(self) -> None:
+        sources = self.watch.one_shot
+        drawn = sources.drawn_from() + sources.iterators * ("next" in self.watch.mentioned)
+        if drawn:
+            warnings.warn(
+                f"{self.name} drew from {drawn[0]} while nn.jit traced it, so every call will get "
+                "those same values. Pass them as an argument, or draw with jax.random and "
+                "nn.next_key().",
+                stacklevel=5,
+            )
 
     def _collect(self, result: Any) -> list[Any]:
         """The outputs: updated slots, the templates' leaves, and the stream if it was set."""
@@ -145,7 +149,7 @@ class Tracing(Frame):
                     self.updated.append(number)
                     arrays.append(array)
                     self.in_place += [number] * self._fits(slot, array)
-            elif slot.array is not None or not self.watch.was_read(slot):
+            elif slot.array is not None or slot not in self.watch.slots_read:
                 self.cleared.append(number)
         self.updated_types = [jax.typeof(array) for array in arrays]
         stream = [self.stream.take(0)] if self.stream.was_set else []
@@ -154,10 +158,10 @@ class Tracing(Frame):
 
     def _fits(self, slot: Slot, array: jax.Array | None) -> bool:
         """Whether the new array can take the memory of one that the program reads."""
-        return self.watch.was_read(slot) and type_of(array) == type_of(slot.array)
+        return slot in self.watch.slots_read and type_of(array) == type_of(slot.array)
 
     def _edit(self, entry: places.Entry, maker: Maker) -> Edit:
-        if entry.access is places.NUMPY_BYTES:
+        if entry.access is places.HOST_BYTES:
             raise RuntimeError(
                 f"nn.jit cannot repeat the write to the NumPy array {entry.label}. "
                 "Keep the values in an nn.Buffer, or make the write outside the compiled function."
@@ -173,10 +177,20 @@ class Tracing(Frame):
         placeholders = [eqn for eqn in jaxpr.eqns if eqn.primitive is _placeholder]
         self.inputs: list[int] = [eqn.params["number"] for eqn in placeholders]
         self.constants: list[Any] = list(closed.consts)
+        self.calls_python = _calls_python(jaxpr, set())
         self.jaxpr = jaxpr.replace(
             invars=[eqn.outvars[0] for eqn in placeholders],
             eqns=[eqn for eqn in jaxpr.eqns if eqn.primitive is not _placeholder],
         )
+
+
+def _calls_python(jaxpr: Any, seen: set[int]) -> bool:
+    """Whether the program has a callback. A pure one declares no effect."""
+    if id(jaxpr) in seen:
+        return False
+    seen.add(id(jaxpr))
+    here = jaxpr.effects or any("callback" in eqn.primitive.name for eqn in jaxpr.eqns)
+    return bool(here) or any(_calls_python(inner, seen) for inner in subjaxprs(jaxpr))
 
 
 class _OutputMaker(Maker):
@@ -206,7 +220,9 @@ class _OutputMaker(Maker):
         if node is not None and node.number is not None:
             self.tracing.returned.add(node.number)
             return Existing(node.number)
-        if isinstance(value, (tuple, np.ndarray, *CONTAINERS)) or is_record(value):
+        if isinstance(value, (tuple, np.ndarray, *CONTAINERS)) or self.watch.is_only_attributes(
+            value
+        ):
             return None
         # Whatever is not rebuilt goes on referring to the objects that this trace saw.
         self.watch.opaque.append(value)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -141,3 +143,26 @@ def test_mistakes_are_explained(call, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         call(model)
     assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_no_grad_detaches_outputs_of_any_structure():
+    @dataclasses.dataclass(frozen=True)
+    class Output:
+        parts: dict
+
+    class Wrap(nn.Module):
+        def forward(self, x):
+            return Output({"b": [2 * x], 0: None})
+
+    def loss(x):
+        with nn.no_grad():
+            target = Wrap()(x).parts["b"][0]
+        return x + target + nn.no_grad(jnp.sin)(x)
+
+    assert jax.grad(loss)(1.0) == 1
+
+
+def test_eager_backward_leaves_real_values_in_nested_logs():
+    weight, logs, split = nn.Parameter(2.0), {"train": {"loss": []}}, "train"
+    nn.backward(lambda: logs[split]["loss"].append(3 * weight) or weight**2)
+    assert float(logs["train"]["loss"][0]) == 6

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax  # noqa: F401 (NOTEBOOK uses it)
 import pytest
 
 import nnfront as nn

@@ -34,6 +34,11 @@ def test_a_handle_removes_only_its_own_hook():
     layer.register_forward_hook(lambda m, args, out: out + 2)
     first.remove()
     assert layer(0) == 2
+    cleared = layer.register_forward_pre_hook(print)
+    layer._forward_pre_hooks.clear()
+    layer.register_forward_pre_hook(lambda m, args: 1)
+    cleared.remove()
+    assert layer(0) == 3
 
 
 def test_always_call_runs_after_an_error():

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import random
-import types
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,10 @@ import nnfront as nn
 from .common import X, close, mlp
 
 SOURCE = """
+import collections, functools, types, typing
+import jax, jax.numpy as jnp, numpy as np
+import nnfront as nn
+
 scale, table, config = 1.0, np.ones(4, np.float32), types.SimpleNamespace(train={"beta": 1.0})
 factors = [1.0, 1.0]
 
@@ -55,6 +58,10 @@ class Helper:
         return x * self.gain * self.config.train["beta"]
     def __call__(self, x):
         return x * scale
+    def __matmul__(self, x):
+        return x * factors[0]
+    def loss_late(self, x):
+        return x * Settings.level
 
 class Scaled(nn.Function):
     @staticmethod
@@ -63,6 +70,19 @@ class Scaled(nn.Function):
     @staticmethod
     def backward(ctx, grad):
         return grad
+
+class Pair(typing.NamedTuple):
+    first: float
+    def times(self, x):
+        return x * scale
+
+class Built(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = scale
+
+def read_gain(source):
+    return source.gain
 
 def times_scale(x):
     return x * scale
@@ -80,6 +100,9 @@ def counter():
 slotted, dotted, served, helper, net = Slotted(), Dotted(gain=1.0), Served(), Helper(), Derived()
 slotted.gain = 1.0
 times_value, bump = counter()
+nested, user_dict = Dotted(a=Dotted(b=Dotted(gain=1.0))), collections.UserDict(gain=1.0)
+settings_file, pair = types.ModuleType("settings_file"), Pair(1.0)
+settings_file.gain = through.gain = 1.0
 hooked, called, holder = nn.Identity(), Called(), nn.Identity()
 hooked.register_forward_hook(lambda module, args, out: out * scale)
 holder.config, holder.table = config, table
@@ -105,6 +128,16 @@ bound, cached = functools.partial(jnp.multiply, 1.0), nn.jit(times_scale)
         ("x * helper.doubled", "helper.gain = 3.0"),
         ("helper.times(x)", "config.train['beta'] = 3.0"),
         ("helper(x)", "scale = 3.0"),
+        ("helper @ x", "factors[0] = 3.0"),
+        ("getattr(helper, 'loss_'.__add__('late'))(x)", "Settings.level = 3.0"),
+        ("x * getattr(Settings, 'level')", "Settings.level = 3.0"),
+        ("x * nested.a.b.gain", "nested.a.b['gain'] = 3.0"),
+        ("x * user_dict['gain']", "user_dict['gain'] = 3.0"),
+        ("x * read_gain(settings_file)", "settings_file.gain = 3.0"),
+        ("x * through.gain", "through.gain = 3.0"),
+        ("x * Built().gain", "scale = 3.0"),
+        ("pair.times(x)", "scale = 3.0"),
+        ("net(x)", "Derived.shared = 3.0"),
         ("through(helper, x)", "helper.gain = 3.0"),
         ("net(x)", "scale = 3.0"),
         ("net(x)", "Base.shared = 3.0"),
@@ -126,15 +159,7 @@ bound, cached = functools.partial(jnp.multiply, 1.0), nn.jit(times_scale)
     ],
 )
 def test_an_edit_to_something_named_is_seen(body, edit):
-    cells = {
-        "nn": nn,
-        "np": np,
-        "jax": jax,
-        "jnp": jnp,
-        "types": types,
-        "functools": functools,
-        "__name__": "cell",
-    }
+    cells = {"__name__": "notebook"}
     exec(SOURCE + f"f = lambda x: {body}", cells)
     compiled = nn.jit(cells["f"])
     compiled(X)
@@ -149,11 +174,16 @@ def test_an_edit_to_something_named_is_seen(body, edit):
 def test_what_a_method_does_not_name_causes_no_trace():
     traces = []
 
-    class Trainer:
-        @nn.jit
+    class Base:
         def predict(self, x):
             traces.append(None)
             return self.model(x)
+
+    class Trainer(Base):
+        @nn.jit
+        @nn.no_grad()
+        def predict(self, x):
+            return super().predict(x)
 
     trainer = Trainer()
     trainer.model = mlp()
@@ -324,3 +354,56 @@ def test_an_integer_that_would_wrap_around_is_refused():
     compiled(np.array([1]))
     with pytest.raises(OverflowError, match="jax_enable_x64"):
         compiled(np.array([2**32]))
+
+
+def test_an_iterator_warns():
+    batches = iter([X, X])
+    with pytest.warns(UserWarning, match="batches"):
+        nn.jit(lambda: next(batches))()
+
+
+@pytest.mark.parametrize("reached", ["argument", "name", "module"])
+def test_a_list_that_grows_and_is_read_is_state(reached):
+    class Cache:
+        def __init__(self):
+            self.keys = []
+
+        def update(self, key):
+            self.keys.append(key)
+            return jnp.stack(self.keys).sum()
+
+    cache, model = Cache(), nn.Module()
+    model.cache = cache
+    step = {
+        "argument": functools.partial(nn.jit(lambda cache, x: cache.update(x)), cache),
+        "name": nn.jit(lambda x: cache.update(x)),
+        "module": nn.jit(lambda x: model.cache.update(x)),
+    }[reached]
+    assert [step(np.float32(value)) for value in (1, 2, 3)] == [1, 3, 6]
+    assert cache.keys == [1, 2, 3]
+
+
+def test_batches_of_any_class_and_slices_compile_once():
+    class Plain:
+        def __init__(self, x):
+            self.x = x
+
+    traces = []
+    compiled = nn.jit(lambda a, b, rows: traces.append(None) or (a.x + b["x"])[rows])
+    for x in (np.asarray(X) + shift for shift in range(3)):
+        close(compiled(Plain(x), collections.UserDict(x=x), slice(0, 2)), 2 * x[:2])
+    assert len(traces) == 1
+
+
+def test_a_batch_never_holds_tracers_for_other_threads_to_see():
+    batch = {"x": [X]}
+    peek = functools.partial(collections.ChainMap(batch).get, "x")
+    assert nn.jit(lambda batch: peek()[0] is X and batch["x"][0] is not X)(batch)
+
+
+def test_a_named_torch_tensor_is_followed():
+    table = pytest.importorskip("torch").ones(4)
+    compiled = nn.jit(lambda x: x * jnp.asarray(np.asarray(table)))
+    compiled(X)
+    table.mul_(2)
+    close(compiled(X), 2 * X)

@@ -251,3 +251,17 @@ def test_each_donated_array_is_reused_for_its_own_slot():
 
     addresses()
     assert addresses() == addresses()
+
+
+def test_a_failing_callback_loses_no_state():
+    def checked(value):
+        if value > 2:
+            raise ValueError("too large")
+        return value
+
+    count = nn.Buffer(0.0)
+    step = nn.jit(lambda by: count.set_data(jax.pure_callback(checked, by, count + by)))
+    step(jnp.float32(1)), step(jnp.float32(1))
+    with pytest.raises(Exception, match="too large"):
+        step(jnp.float32(1))
+    assert float(count) == 2

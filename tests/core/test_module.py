@@ -83,6 +83,8 @@ class BrokenProperty(nn.Module):
         (lambda: setattr(mlp(), "0", 3), "nn.Module or None"),
         (lambda: nn.Sequential([nn.ReLU()]), r"\*modules"),
         (lambda: nn.ModuleList([jnp.tanh]), "nn.Module"),
+        (lambda: nn.Sequential({"a": None}).insert(0, nn.ReLU()), "renumber"),
+        (lambda: mlp().register_backward_hook(print), "register_full_backward_hook"),
         (lambda: mlp()[3], "out of range"),
         (lambda: mlp().train("eval"), "True or False"),
         (lambda: mlp().to(jnp.int32), "floating"),
@@ -171,3 +173,12 @@ def test_extra_state_travels_with_the_state_dict():
     source[0].words = ("a", "b")
     target.load_state_dict(source.state_dict())
     assert target[0].words == ("a", "b")
+
+
+def test_assigning_one_buffer_from_another_takes_its_value():
+    model = nn.Module()
+    model.register_buffer("initial", 0.0)
+    model.register_buffer("previous", 5.0)
+    model.state = model.previous = model.initial
+    model.state, model.initial = model.state + 1, model.initial - 1
+    assert model.state_dict() == {"initial": -1, "previous": 0} and model.state == 1
