@@ -1,8 +1,16 @@
 """Settings for the tests and the doctests."""
 
+import os
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Compiling takes most of the time, so XLA is told to hurry. `XLA_FLAGS=` tests its defaults.
+QUICK_COMPILES = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")

@@ -121,7 +121,7 @@ def test_a_sharded_batch_gives_the_numbers_of_a_whole_one():
             nn.LogSoftmax(1),
         )
         step = nn.value_and_grad(lambda model, x: model(x).mean())
-        compiled = nn.jit(step, compiler_options={"xla_backend_optimization_level": 0})
+        compiled = nn.jit(step)
         return jax.tree.leaves([compiled(model, x), dict(model.state_dict())])
 
     x = normal(8, 4, 5)

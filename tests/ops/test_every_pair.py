@@ -21,10 +21,7 @@ every_op = pytest.mark.parametrize("name", sorted(EXAMPLES))
 
 
 def run(function, *arguments):
-    """Compile without optimising, which takes a fraction of the time."""
-    options = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-    results = jax.jit(function, compiler_options=options)(*arguments)
-    return jax.tree.map(np.asarray, results)
+    return jax.tree.map(np.asarray, jax.jit(function)(*arguments))
 
 
 def random_like(arrays, seed):

@@ -30,10 +30,6 @@ def _release_compiled_programs_often():
         jax.clear_caches()
 
 
-def compile_quickly(function):
-    return nn.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-
-
 def check(case, expected):
     library = Nnfront()
     target_of(case, library)
@@ -44,7 +40,7 @@ def check(case, expected):
         return
     with pytest.warns() if case.warns else nullcontext():
         if case.compiled:
-            assert_same(outcome_of(case, library, compile_quickly), expected, case.tolerance)
+            assert_same(outcome_of(case, library, nn.jit), expected, case.tolerance)
         if case.eager or not case.compiled or case is FIRST[case.name]:
             assert_same(outcome_of(case, library), expected, case.tolerance)
 
