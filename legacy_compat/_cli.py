@@ -80,7 +80,7 @@ def _convert(args: argparse.Namespace) -> None:
         raise FileExistsError(f"{args.out} is the file to convert. Choose another name.")
     if os.path.lexists(args.out) and not args.force:
         raise FileExistsError(f"{args.out} already exists. Pass --force to replace it.")
-    result = convert(args.file, args.out.resolve())
+    result = convert(args.file, args.out)
     count = "1 tensor" if result.tensors == 1 else f"{result.tensors:,} tensors"
     print(printable(f"Wrote {count} to {args.out}", 3000))
     if result.notes:

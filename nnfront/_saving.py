@@ -10,8 +10,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections import OrderedDict
-from collections.abc import Mapping
+from collections import Counter, OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ FORMAT_VERSION = 1
 _VERSION_KEY = "nnfront.version"
 _STRUCTURE_KEY = "nnfront.structure"
 _MAX_DEPTH = 100
+_MAX_EQUAL_HASHES = 64
 _FLOAT8 = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
@@ -111,7 +113,12 @@ def join_structure(arrays: Mapping[str, Any], metadata: Mapping[str, str]) -> An
         if kind in _SEQUENCES:
             return _SEQUENCES[kind](decode(item, depth + 1) for item in body)
         if kind in _MAPPINGS:
-            return _MAPPINGS[kind]((decode(k, depth + 1), decode(v, depth + 1)) for k, v in body)
+            entries = [(decode(k, depth + 1), decode(v, depth + 1)) for k, v in body]
+            # Keys with one hash take quadratic time to put in a dict.
+            hashes = Counter(hash(key) for key, _ in entries)
+            if max(hashes.values(), default=0) > _MAX_EQUAL_HASHES:
+                raise ValueError(f"over {_MAX_EQUAL_HASHES} keys of a dict have one hash")
+            return _MAPPINGS[kind](entries)
         if kind == "key":
             return jax.random.wrap_key_data(as_array(take(body[0])), impl=body[1])
         if kind not in ("array", "scalar"):
@@ -134,6 +141,27 @@ def _storable(name: str, array: Any) -> np.ndarray[Any, Any]:
     return stored
 
 
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Gives a draft to write, which takes the place of ``path`` only once it is whole."""
+    target, problem = Path(path).resolve(), f"Cannot save to {os.fspath(path)!r}"
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{problem}: its folder does not exist.")
+    if target.is_dir():
+        raise IsADirectoryError(f"{problem}: it is a folder. Name a file in it.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"{problem}: it is a device or a pipe. Name an ordinary file.")
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+        draft, fresh = Path(folder, "draft"), Path(folder, "fresh")
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        # safetensors makes its files private, so take the mode that a plain write would give.
+        fresh.touch()
+        shutil.copymode(target if target.exists() else fresh, draft)
+        draft.replace(target)
+
+
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
     """Write a state dict, or dicts, lists and tuples of arrays and scalars, as safetensors.
 
@@ -144,18 +172,8 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         raise TypeError("nn.save takes the object first and the path second.")
     arrays, metadata = split_structure(obj)
     stored = {name: _storable(name, array) for name, array in arrays.items()}
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: its folder does not exist.")
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
-        draft, fresh = Path(folder, "draft"), Path(folder, "fresh")
+    with replacing(path) as draft:
         safetensors.numpy.save_file(stored, draft, metadata)
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        # safetensors makes its files private, so take the mode that a plain write would give.
-        fresh.touch()
-        shutil.copymode(target if target.exists() else fresh, draft)
-        draft.replace(target)
 
 
 def _read_float8(path: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, Any]]:

@@ -1,9 +1,7 @@
 """Writes any checkpoint as ``nnfront.save`` would, a piece of a tensor at a time."""
 
 import json
-import os
 import struct
-import tempfile
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,7 +11,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from nnfront._saving import split_structure
+from nnfront._saving import replacing, split_structure
 
 from .dtypes import SAFETENSORS_DTYPES
 from .errors import CheckpointError
@@ -148,13 +146,8 @@ def _pieces(arrays: Iterable[Any]) -> Iterator[Array]:
 
 def _write(out: Path, header: bytes, arrays: list[Any]) -> None:
     total = sum(array.nbytes for array in arrays)
-    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out.parent) as folder:
-        draft = Path(folder, out.name)
-        progress = tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None)
-        with progress, draft.open("wb") as stream:
-            stream.write(header)
-            for piece in _pieces(arrays):
-                progress.update(stream.write(piece.data))
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(out)
+    progress = tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None)
+    with progress, replacing(out) as draft, draft.open("wb") as stream:
+        stream.write(header)
+        for piece in _pieces(arrays):
+            progress.update(stream.write(piece.data))

@@ -98,13 +98,15 @@ def _narrow(
 ) -> list[str]:
     if key is not None:
         return [str(key)] if str(key) in found else []
-    wanted = {(_bare(name), shape) for name, shape in shapes.items()}
-    fitting = [
-        place
-        for place, state in found.items()
-        if any((_bare(name), t.shape) in wanted for name, t in state.items() if is_tensor(t))
-    ]
-    return fitting or list(found)
+    wanted = {_bare(name): shape for name, shape in shapes.items()}
+    fitting, partly_fitting = [], []
+    for place, state in found.items():
+        tensors = ((_bare(name), t.shape) for name, t in state.items() if is_tensor(t))
+        agreements = [wanted[name] == shape for name, shape in tensors if name in wanted]
+        if any(agreements):
+            # Another network, such as a GAN's other half, may share some keys by chance.
+            (fitting if all(agreements) else partly_fitting).append(place)
+    return fitting or partly_fitting or list(found)
 
 
 def _cannot_choose(choices: list[str], places: list[str], key: str | int | None) -> str:

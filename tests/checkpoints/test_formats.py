@@ -3,6 +3,7 @@
 import argparse
 import collections
 import copy
+import gc
 import gzip
 import io
 import pickle
@@ -15,6 +16,7 @@ import safetensors.numpy
 
 import legacy_compat
 from legacy_compat import CheckpointError, Placeholder
+from legacy_compat._checkpoints.checksums import PART_BYTES
 from legacy_compat._checkpoints.dtypes import SAFETENSORS_DTYPES
 from legacy_compat._checkpoints.formats import open_checkpoint
 
@@ -326,3 +328,16 @@ def test_an_optimizer_pickled_whole_has_a_state_dict():
     saved = {"state": {weights[1]: {"step": 3}}, "param_groups": [{"params": weights, "lr": 0.5}]}
     loaded = through_torch(argparse.Namespace(**saved)).state_dict()
     assert loaded == {"state": {1: {"step": 3}}, "param_groups": [{"params": [0, 1], "lr": 0.5}]}
+
+
+def test_a_storage_that_is_read_in_parts_is_checked_whole(tmp_path):
+    values = np.arange(2 * PART_BYTES // 4 + 5, dtype=np.float32)
+    data = bytearray(zip_file(tensor(values.shape, (1,), count=values.size), values))
+    path = tmp_path / "large"
+    path.write_bytes(data)
+    assert np.array_equal(legacy_compat.load(path), values)
+    data[len(data) // 3] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(CheckpointError, match="checksum"):
+        legacy_compat.load(path)
+    assert gc.isenabled()

@@ -121,3 +121,8 @@ def test_wrong_arguments():
         load_into(nn.ReLU(), saved({"epoch": 3}))
     with pytest.raises(TypeError, match="Module first"):
         load_into("model.pth", nn.ReLU())
+
+
+def test_a_network_of_other_shapes_is_no_rival():
+    critic = WEIGHTS | {"weight": np.zeros((2, 9), np.float32)}
+    assert load_into(nn.Linear(3, 2), saved({"D": critic, "G": WEIGHTS})).key == "G"

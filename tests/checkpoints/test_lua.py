@@ -145,6 +145,8 @@ CASES = {
     "leaky": (layer("LeakyReLU", negval=0.2), np.maximum(X, 0.2 * X)),
     "prelu": (layer("PReLU", weight=SCALE), np.where(X > 0, X, per_channel(SCALE) * X)),
     "softmax": (layer("cudnn.SpatialSoftMax"), softmax(X, 1)),
+    "cudnn softmax": (layer("cudnn.SoftMax"), softmax(X, (1, 2, 3))),
+    "clipped": (layer("cudnn.ClippedReLU", ceiling=0.5), X.clip(0, 0.5)),
     "view": (layer("View", size=LongStorage([48])), X.reshape(4, 48)),
     "view of all": (layer("View", size=LongStorage([192])), X.ravel()),
     "view of samples": (layer("View", size=LongStorage([-1]), numInputDims=3), X.reshape(2, -1)),
@@ -249,3 +251,11 @@ def test_a_later_data_parallel_table_lists_its_gpus_first():
     gpus = len(torch7_file([1, 2]))
     rest = both[number_key : number_key + gpus] + both[2 * number_key + gpus :]
     assert load(start + rest)(np.float32(4)) == 8
+
+
+@pytest.mark.parametrize(
+    "case", ["nearest", "bilinear", "local response", "prelu", "cudnn softmax"]
+)
+def test_three_dimensions_are_one_image(case):
+    saved, expected = CASES[case]
+    np.testing.assert_allclose(nn.jit(network(saved))(X[0]), expected[0], atol=1e-5)

@@ -1,5 +1,6 @@
 import collections
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -162,3 +163,17 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path):
 
     assert [run("whole", -1), run("resumed", 3), run("resumed", -1)] == [0, -9, 0]
     assert_same(nn.load(tmp_path / "resumed"), nn.load(tmp_path / "whole"))
+
+
+def test_keys_with_one_hash_are_refused(tmp_path):
+    nn.save({n * sys.hash_info.modulus: 0 for n in range(65)}, tmp_path / "run")
+    with pytest.raises(ValueError, match="one hash"):
+        nn.load(tmp_path / "run")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_only_an_ordinary_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="pipe"):
+        nn.save({"epoch": 1}, tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()

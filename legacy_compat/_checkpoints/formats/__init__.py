@@ -1,5 +1,6 @@
 """Tells a file's format from its content, and parses it without reading its tensors."""
 
+import gc
 import gzip
 import io
 import os
@@ -43,6 +44,10 @@ _MISTAKES = {
 def open_checkpoint(file: File) -> Iterator[Checkpoint]:
     """Parse a file, and keep it open for its tensors to be read."""
     with ExitStack() as stack:
+        # Nearly all that is made here lives on, and the collector would go over it again and again.
+        if gc.isenabled():
+            stack.callback(gc.enable)
+            gc.disable()
         scratch = stack.enter_context(closing(Scratch()))
         if isinstance(file, str | os.PathLike):
             file = stack.enter_context(open(file, "rb"))

@@ -26,6 +26,27 @@ def batched_axis(dim: int, input_dims: int | None, input: jax.Array) -> int:
     return dim + 1 if is_batch and dim >= 0 else dim
 
 
+class _TakesOneSample(nn.Module):
+    """Lua reads three dimensions as one image, where torch reads a batch of sequences."""
+
+    def forward(self, input: jax.Array) -> Any:
+        if input.ndim % 2:
+            return super().forward(input[None])[0]
+        return super().forward(input)
+
+
+class Upsample(_TakesOneSample, nn.Upsample):
+    """Resizes an image or a batch of images."""
+
+
+class LocalResponseNorm(_TakesOneSample, nn.LocalResponseNorm):
+    """Normalizes across the channels of an image or a batch of images."""
+
+
+class PReLU(_TakesOneSample, nn.PReLU):
+    """Has a slope for each channel of a sample, in a batch or not."""
+
+
 class View(LuaLayer):
     """Reshapes to ``size``; what is left over becomes a batch dimension."""
 
@@ -120,6 +141,14 @@ class SoftMax(LuaLayer):
 
     def forward(self, input: jax.Array) -> jax.Array:
         return (F.log_softmax if self.log else F.softmax)(input, 0 if input.ndim % 2 else 1)
+
+
+class SampleSoftMax(SoftMax):
+    """cudnn's softmax, which spans every channel and pixel of an image."""
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        rows = jnp.reshape(input, (1 if input.ndim % 2 else len(input), -1))
+        return super().forward(rows).reshape(input.shape)
 
 
 class ScaleShift(LuaLayer):

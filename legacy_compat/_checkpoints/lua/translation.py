@@ -181,7 +181,7 @@ def _local_response(f: _Fields) -> _Layer:
         raise _Unsupported("its size is even")
     # Not CrossMapLRN2d: in torch's port of this layer the first channel never leaves the window.
     k = f["k"] if "k" in f else f["K"]
-    return _layer(nn.LocalResponseNorm, size=f["size"], alpha=f["alpha"], beta=f["beta"], k=k)
+    return _layer(layers.LocalResponseNorm, size=f["size"], alpha=f["alpha"], beta=f["beta"], k=k)
 
 
 def _dropout(f: _Fields, channels: bool = False) -> _Layer:
@@ -206,11 +206,15 @@ def _padding(f: _Fields) -> _Layer:
 def _bilinear(f: _Fields) -> _Layer:
     scale = f.get("scale_factor")
     size = None if scale else (f["oheight"], f["owidth"])
-    return _layer(nn.Upsample, size=size, scale_factor=scale, mode="bilinear", align_corners=True)
+    return _layer(layers.Upsample, size=size, scale_factor=scale, mode="bilinear", align_corners=True)
 
 
 def _prelu(f: _Fields) -> _Layer:
-    return _layer(nn.PReLU, num_parameters=f.tensor("weight").size, weight=f.tensor("weight"))
+    return _layer(layers.PReLU, num_parameters=f.tensor("weight").size, weight=f.tensor("weight"))
+
+
+def _softmax(f: _Fields, log: bool = False) -> _Layer:
+    return _layer(layers.SampleSoftMax if f.is_cudnn else layers.SoftMax, log=log)
 
 
 def _along(cls: type[nn.Module], f: _Fields, **settings: Any) -> _Layer:
@@ -292,12 +296,13 @@ _LAYERS: dict[str, Callable[[_Fields], _Layer]] = {
     "SpatialReplicationPadding": partial(_pad, nn.ReplicationPad2d),
     "ShaveImage": lambda f: _layer(nn.ZeroPad2d, padding=(-f["size"],) * 4),
     "Padding": _padding,
-    "SpatialUpSamplingNearest": _renaming(nn.Upsample, scale_factor="scale_factor"),
+    "SpatialUpSamplingNearest": _renaming(layers.Upsample, scale_factor="scale_factor"),
     "SpatialUpSamplingBilinear": _bilinear,
     "PixelShuffle": _renaming(nn.PixelShuffle, upscale_factor="upscaleFactor"),
     # Activations
     "ReLU": _plain(nn.ReLU),
     "ReLU6": _plain(nn.ReLU6),
+    "ClippedReLU": lambda f: _layer(nn.Hardtanh, min_val=0, max_val=f["ceiling"]),
     "Tanh": _plain(nn.Tanh),
     "Sigmoid": _plain(nn.Sigmoid),
     "LogSigmoid": _plain(nn.LogSigmoid),
@@ -311,9 +316,9 @@ _LAYERS: dict[str, Callable[[_Fields], _Layer]] = {
         nn.Hardtanh, min_val=f.get("min_val", -1), max_val=f.get("max_val", 1)
     ),
     "Clamp": _renaming(nn.Hardtanh, min_val="min_val", max_val="max_val"),
-    "SoftMax": _plain(layers.SoftMax),
+    "SoftMax": _softmax,
     "SpatialSoftMax": _plain(layers.SoftMax),
-    "LogSoftMax": _plain(layers.SoftMax, log=True),
+    "LogSoftMax": partial(_softmax, log=True),
     "SpatialLogSoftMax": _plain(layers.SoftMax, log=True),
     # Shapes and arithmetic
     "Identity": _plain(nn.Identity),
