@@ -13,7 +13,6 @@ from ._checkpoints.errors import CheckpointError, printable
 from ._checkpoints.inspecting import as_lines, describe
 
 _INTERRUPTED = 130
-_MOST_NOTES = 20
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -85,7 +84,5 @@ def _convert(args: argparse.Namespace) -> None:
     print(printable(f"Wrote {count} to {args.out}", 3000))
     if result.notes:
         print("Not carried over:")
-    for note in result.notes[:_MOST_NOTES]:
+    for note in result.notes:
         print(f"  {printable(note, 500)}")
-    if len(result.notes) > _MOST_NOTES:
-        print(f"  and {len(result.notes) - _MOST_NOTES:,} more")

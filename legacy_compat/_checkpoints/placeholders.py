@@ -3,6 +3,8 @@
 from itertools import islice
 from typing import Any, NoReturn
 
+import numpy as np
+
 import nnfront as nn
 
 from .errors import printable
@@ -26,8 +28,10 @@ def brief(value: Any) -> str:
         return repr(value[:60]) + ("..." if len(value) > 60 else "")
     if isinstance(value, int) and value.bit_length() > 256:
         return "<int>"
-    if value is None or isinstance(value, int | float | complex):
+    if value is None or isinstance(value, int | float | complex | np.number | np.bool_):
         return str(value)
+    if isinstance(value, Placeholder):
+        return f"<{printable(value.saved_class)}>"
     return f"<{type(value).__name__}>"
 
 

@@ -56,6 +56,8 @@ def load_into(model: nn.Module, file: File, *, key: str | int | None = None) -> 
         model: The model to change.
         file: A path or a binary file.
         key: Which weights to take where several could fit, such as ``"ema"`` or ``"nets.G"``.
+            It may go on into the weights' names: ``"state_dict.model"`` takes those that start
+            with ``model.``.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(
@@ -64,6 +66,8 @@ def load_into(model: nn.Module, file: File, *, key: str | int | None = None) -> 
     shapes = {name: np.shape(value) for name, value in model.state_dict().items()}
     with open_checkpoint(file) as checkpoint:
         found = _find_weights(checkpoint.content, Walker(value_allowance(checkpoint.file_size)))
+        if key is not None and str(key) not in found:
+            found |= _part_of(found, str(key))
         choices = _narrow(found, shapes, key)
         if len(choices) == 1:
             state, report = _fit(found[choices[0]], choices[0], model, shapes)
@@ -78,19 +82,34 @@ def load_into(model: nn.Module, file: File, *, key: str | int | None = None) -> 
 def _find_weights(content: Any, walker: Walker) -> dict[str, dict[str, Any]]:
     """Every module, and every dict that has tensors by name, by its place in the file."""
     found = {}
-    seen = {id(content): content}
+    opened: dict[int, Any] = {}  # Holding a node keeps its id from being used again.
     pending: deque[tuple[Path, Any]] = deque([((), content)])
     while pending:
         path, node = pending.popleft()
-        items = walker.items(node)
-        if any(type(name) is str and is_tensor(value) for name, value in items):
+        contents = dict(walker.items(node))
+        if any(type(name) is str and is_tensor(value) for name, value in contents.items()):
             walker.values.spend(sum(len(part) for part in path if type(part) is str), "its keys")
-            found[path_text(path)] = {name: value for name, value in items if type(name) is str}
-        for name, value in items:
-            if len(path) < _SEARCH_DEPTH and id(value) not in seen and not is_tensor(value):
-                seen[id(value)] = value
+            found[path_text(path)] = {k: v for k, v in contents.items() if type(k) is str}
+        is_optimizer = "state" in contents and "param_groups" in contents
+        if id(node) in opened or is_optimizer or len(path) == _SEARCH_DEPTH:
+            continue
+        opened[id(node)] = node
+        for name, value in contents.items():
+            # A dict may offer the same weights under two keys; an object only refers back to them.
+            if not is_tensor(value) and (id(value) not in opened or isinstance(node, dict)):
                 pending.append(((*path, name), value))
     return found
+
+
+def _part_of(found: dict[str, dict[str, Any]], key: str) -> dict[str, dict[str, Any]]:
+    """The weights of one child, where ``key`` goes on into the names of a state dict."""
+    for place, state in found.items():
+        if not place or key.startswith(f"{place}."):
+            prefix = f"{key[len(place) + 1 :] if place else key}."
+            part = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+            if part:
+                return {key: part}
+    return {}
 
 
 def _narrow(
@@ -106,7 +125,10 @@ def _narrow(
         if any(agreements):
             # Another network, such as a GAN's other half, may share some keys by chance.
             (fitting if all(agreements) else partly_fitting).append(place)
-    return fitting or partly_fitting or list(found)
+    # If none fits, loading the largest says which keys differ.
+    counts = {place: sum(map(is_tensor, state.values())) for place, state in found.items()}
+    most = max(counts.values(), default=0)
+    return fitting or partly_fitting or [place for place in found if counts[place] == most]
 
 
 def _cannot_choose(choices: list[str], places: list[str], key: str | int | None) -> str:

@@ -30,6 +30,7 @@ from .files import (
     instance,
     legacy_file,
     load,
+    module,
     parameter,
     tensor,
     torch7_file,
@@ -341,3 +342,10 @@ def test_a_storage_that_is_read_in_parts_is_checked_whole(tmp_path):
     with pytest.raises(CheckpointError, match="checksum"):
         legacy_compat.load(path)
     assert gc.isenabled()
+
+
+def test_a_layer_whose_weight_has_no_data_is_a_placeholder():
+    weight = call("torch.nn.parameter.UninitializedParameter", True)
+    saved = module("torch.nn.modules.linear.Linear", {"weight": weight})
+    with pytest.raises(NotImplementedError, match="weight was not saved"):
+        load(legacy_file(saved))(SIX)

@@ -126,3 +126,18 @@ def test_wrong_arguments():
 def test_a_network_of_other_shapes_is_no_rival():
     critic = WEIGHTS | {"weight": np.zeros((2, 9), np.float32)}
     assert load_into(nn.Linear(3, 2), saved({"D": critic, "G": WEIGHTS})).key == "G"
+
+
+def test_the_same_weights_under_two_keys_answer_to_both():
+    for key in ("model", "ema"):
+        assert load_into(nn.Linear(3, 2), saved({"model": WEIGHTS, "ema": WEIGHTS}), key=key).loaded
+
+
+def test_a_key_can_pick_one_child_of_a_state_dict():
+    optimizer = {"state": {0: dict.fromkeys("abcde", np.ones(1))}, "param_groups": []}
+    run = {"state_dict": prefixed("model.") | prefixed("teacher."), "optimizer": optimizer}
+    model = nn.Linear(3, 2)
+    with pytest.raises(RuntimeError, match=r"model\.weight"):
+        load_into(model, saved(run))
+    load_into(model, saved(run), key="state_dict.model")
+    assert_holds(model, WEIGHTS)

@@ -206,7 +206,9 @@ def _padding(f: _Fields) -> _Layer:
 def _bilinear(f: _Fields) -> _Layer:
     scale = f.get("scale_factor")
     size = None if scale else (f["oheight"], f["owidth"])
-    return _layer(layers.Upsample, size=size, scale_factor=scale, mode="bilinear", align_corners=True)
+    return _layer(
+        layers.Upsample, size=size, scale_factor=scale, mode="bilinear", align_corners=True
+    )
 
 
 def _prelu(f: _Fields) -> _Layer:

@@ -1,5 +1,6 @@
 """Makes a working module of a pickled one: its members, attributes, ties and hooks."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -38,7 +39,7 @@ class ModuleBuilder:
         return self._cell_of_node.get(tensor) if self._unfinished else None
 
     def build(self, record: Record) -> Recursion[nn.Module]:
-        saved = self._saved.open(record)
+        saved = _without_odd_members(self._saved.open(record))
         attributes = {
             name: value
             for name, value in saved.attributes.items()
@@ -117,6 +118,20 @@ class ModuleBuilder:
                 vars(module)[name] = value
         if isinstance(module, ModulePlaceholder):
             module.saved_state = left_over or None
+
+
+def _without_odd_members(saved: SavedModule) -> SavedModule:
+    """A lazy, quantized or meta-device weight cannot be a cell, and is kept as an attribute."""
+    odd = {k: v for k, v in (saved.parameters | saved.buffers).items() if type(v) is Record}
+    if not odd:
+        return saved
+    return replace(
+        saved,
+        attributes=saved.attributes | odd,
+        parameters={k: v for k, v in saved.parameters.items() if k not in odd},
+        buffers={k: v for k, v in saved.buffers.items() if k not in odd},
+        obstacle=f"its {next(iter(odd))} was not saved as an ordinary tensor",
+    )
 
 
 def _can_set(module: nn.Module, name: Any) -> bool:
