@@ -1,5 +1,6 @@
 """Turns what the readers found into what the user gets: arrays, modules and placeholders."""
 
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -35,7 +36,8 @@ class Builder:
         self._view_limit = byte_allowance(file_size)
         self._built: dict[int, tuple[Any, Any]] = {}
         self._buffers: dict[Storage, Array] = {}
-        self._modules = ModuleBuilder(self)
+        # A cycle would keep every array alive after the user has let go of it.
+        self._modules = ModuleBuilder(weakref.proxy(self))
 
     def build(self, node: Any) -> Any:
         return unwind(self.value(node))

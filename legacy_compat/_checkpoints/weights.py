@@ -118,7 +118,8 @@ def _narrow(
     if key is not None:
         return [str(key)] if str(key) in found else []
     wanted = {_bare(name): shape for name, shape in shapes.items()}
-    fitting, partly_fitting = [], []
+    fitting: list[str] = []
+    partly_fitting: list[str] = []
     for place, state in found.items():
         tensors = ((_bare(name), t.shape) for name, t in state.items() if is_tensor(t))
         agreements = [wanted[name] == shape for name, shape in tensors if name in wanted]

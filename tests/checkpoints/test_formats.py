@@ -8,6 +8,7 @@ import gzip
 import io
 import pickle
 import tarfile
+import weakref
 import zipfile
 
 import numpy as np
@@ -349,3 +350,12 @@ def test_a_layer_whose_weight_has_no_data_is_a_placeholder():
     saved = module("torch.nn.modules.linear.Linear", {"weight": weight})
     with pytest.raises(NotImplementedError, match="weight was not saved"):
         load(legacy_file(saved))(SIX)
+
+
+def test_memory_is_freed_without_waiting_for_the_collector():
+    gc.disable()
+    try:
+        buffer = weakref.ref(load(zip_file({"a": tensor((6,), (1,))}))["a"].base)
+        assert buffer() is None and not gc.isenabled()
+    finally:
+        gc.enable()

@@ -29,7 +29,7 @@ def batched_axis(dim: int, input_dims: int | None, input: jax.Array) -> int:
 class _TakesOneSample(nn.Module):
     """Lua reads three dimensions as one image, where torch reads a batch of sequences."""
 
-    def forward(self, input: jax.Array) -> Any:
+    def forward(self, input: Any) -> Any:
         if input.ndim % 2:
             return super().forward(input[None])[0]
         return super().forward(input)
