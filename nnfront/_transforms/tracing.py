@@ -113,6 +113,7 @@ class Tracing(Frame):
                 )
                 return self._collect(result)
 
+        traced.__name__ = traced.__qualname__ = self.name  # for JAX's error messages
         self.watch.one_shot.add_global_generators()
         try:
             closed = jax.make_jaxpr(traced)()

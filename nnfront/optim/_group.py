@@ -184,7 +184,7 @@ def _step(
 ) -> tuple[list[jax.Array], list[Moments], jax.Array]:
     """``state`` has the whole group's step counts, and the averages of those at ``positions``."""
     own_steps = state.steps[np.array(positions)]
-    tx = rule.transformation(join_rate(rate))
+    tx = rule.transformation(jnp.asarray(join_rate(rate)))
     changes, new = tx.update(grads, State(own_steps, state.moments), values)
     steps = state.steps + np.isin(np.arange(len(state.steps)), positions).astype(np.int32)
     return jax.lax.stop_gradient((optax.apply_updates(values, changes), new.moments, steps))

@@ -265,3 +265,13 @@ def test_a_failing_callback_loses_no_state():
     with pytest.raises(Exception, match="too large"):
         step(jnp.float32(1))
     assert float(count) == 2
+
+
+def test_disable_jit_runs_a_step_as_plain_python():
+    model, calls = mlp(), []
+    optimizer = nn.optim.SGD(model.parameters(), 0.5)
+    step = nn.jit(lambda: calls.append(descend(model, optimizer)))
+    with jax.disable_jit():
+        step(), step()
+    close(model[2].bias, mlp()[2].bias - 6)
+    assert len(calls) == 2
