@@ -34,6 +34,10 @@ class Data(CellBase):
     def data(self) -> Self:
         return self
 
+    def set_data(self, data: Any) -> None:
+        """Replace the cell's array with another of any shape and dtype."""
+        self._store(_storable(data))
+
     def __repr__(self) -> str:
         return repr(self._slot.peek())
 

@@ -62,10 +62,7 @@ def write(where: str, arguments: Arguments, contents: Mapping[str, jax.Array | N
             host_arrays.append((target, _host_contents(where, name, target, array)))
 
     for cell, array in cells:
-        if isinstance(cell, Data):
-            cell._store(array)
-        else:
-            cell.set_data(array)
+        cell.set_data(array)
     for host_array, values in host_arrays:
         host_array[...] = values
 

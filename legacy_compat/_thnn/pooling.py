@@ -1,5 +1,6 @@
 """THNN's pooling and unpooling."""
 
+import functools
 import math
 from typing import Any
 
@@ -32,7 +33,15 @@ def _max_gradient(
 ) -> Any:
     plane = self.shape[-settings["spatial_dims"] :]
     ops.check_values(_check_indices, indices, where=op.name, plane=plane)
-    return op.backward(grad_output, indices, input_shape=self.shape, **settings, wanted="input")
+    grad = op.backward(grad_output, indices, input_shape=self.shape, **settings, wanted="input")
+    return jax.tree.map(functools.partial(_spoil_planes, indices, plane=plane), grad)
+
+
+@functools.partial(jax.jit, static_argnames="plane")
+def _spoil_planes(indices: jax.Array, grad: jax.Array, *, plane: tuple[int, ...]) -> jax.Array:
+    """NaN for each plane with an index outside it, which under jit cannot raise."""
+    outside = (indices < 0) | (indices >= math.prod(plane))
+    return ops.nan_where(outside.any(range(-len(plane), 0), keepdims=True), grad)
 
 
 def _avg_pool(dims: int) -> Pair:

@@ -177,3 +177,15 @@ def test_training_rrelu_fills_its_noise():
         draw(np.random.default_rng(0))
     with pytest.raises(TypeError, match="writes into noise"):
         lc._thnn_rrelu_with_noise(input, jnp.asarray(input), training=True)
+
+
+def test_a_max_pool_index_outside_its_plane_raises_or_gives_nan():
+    def gradient(indices):
+        grad, input = jnp.ones((2, 1, 1)), jnp.ones((2, 2, 2))
+        return lc._thnn_adaptive_max_pool2d_backward(grad, input, indices)
+
+    indices = jnp.array([[[3]], [[4]]])
+    with pytest.raises(IndexError, match="holds 4"):
+        gradient(indices)
+    good, bad = nn.jit(gradient)(indices)
+    assert good.tolist() == [[0, 0], [0, 1]] and jnp.isnan(bad).all()
