@@ -2,7 +2,7 @@
 
 The model is tiny, so the time is mostly overhead: N x (Linear(16, 16), tanh), batch 8, Adam.
 
-    python benchmarks/step_overhead.py [--layers 50] [--rounds 60]
+    python benchmarks/step_overhead.py [--layers 50] [--rounds 80] [--no-wait]
 """
 
 import argparse
@@ -69,18 +69,22 @@ def with_nnfront(layers: int, as_arguments: bool) -> Step:
     return nn.jit(lambda x: step(model, optimizer, x))
 
 
-def milliseconds_per_step(step: Step, x: jax.Array) -> float:
-    """Waits for every step, so that overhead cannot hide behind the previous step's work."""
+def milliseconds_per_step(step: Step, x: jax.Array, wait: bool) -> float:
+    """With ``wait``, overhead cannot hide behind the work of the step before."""
     start = time.perf_counter()
     for _ in range(STEPS_PER_ROUND):
-        step(x).block_until_ready()
+        loss = step(x)
+        if wait:
+            loss.block_until_ready()
+    loss.block_until_ready()
     return (time.perf_counter() - start) / STEPS_PER_ROUND * 1e3
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--layers", type=int, default=50)
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=80)
+    parser.add_argument("--no-wait", action="store_true", help="wait once a round, not each step")
     options = parser.parse_args()
     contestants = {
         "jax.jit, by hand": by_hand(options.layers),
@@ -95,7 +99,7 @@ def main() -> None:
 
     # Taking turns, and comparing within a round, cancels most of a noisy machine's drift.
     rounds = [
-        [milliseconds_per_step(step, x) for step in contestants.values()]
+        [milliseconds_per_step(step, x, not options.no_wait) for step in contestants.values()]
         for _ in range(options.rounds)
     ]
     print(f"jax {jax.__version__} on {jax.default_backend()}, {2 * options.layers} parameters")

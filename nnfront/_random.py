@@ -69,6 +69,12 @@ class Stream:
             self.draws += draws
         return _advance(start, taken)
 
+    def give_back(self, draws: int, state: Any) -> None:
+        """Undoes the ``take`` that returned ``state``, unless another thread has drawn since."""
+        with self._lock:
+            if draws and np.array_equal(_advance(self.start(), self.draws - draws), state):
+                self.draws -= draws
+
     def set(self, state: Any) -> None:
         with self._lock:
             self.start, self.draws, self.was_set = lambda: state, 0, True

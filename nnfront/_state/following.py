@@ -69,6 +69,7 @@ class Follower(Opener):
             elif use.name in code.co_freevars:
                 position = code.co_freevars.index(use.name)
                 cell = self.child(node, places.CLOSURE, position, use.name, Mode.FIXED)
+                cell.sealed = not users and not cell.children and not _assigns(code)
                 start = self._enter(cell, places.ATTRIBUTE, "cell_contents", use.name, stores)
             elif use.name in receivers:
                 start = receivers[use.name]
@@ -259,6 +260,10 @@ def _functions_of(member: object) -> list[FunctionType]:
     else:
         candidates = [inspect.getattr_static(member, "__wrapped__", None)]
     return [function for function in candidates if isinstance(function, FunctionType)]
+
+
+def _assigns(code: Any) -> bool:
+    return any(use.stores and not use.steps for use in names.uses(code))
 
 
 def _is_library_api(function: FunctionType) -> bool:

@@ -16,7 +16,7 @@ from . import guards, places
 from .guards import Guard, Test
 from .places import Access, Journal
 from .slot import Slot
-from .stateful import Registry, Stateful
+from .stateful import Registry, Stateful, holds_array
 from .values import (
     CONTAINERS,
     compares_by_value,
@@ -62,6 +62,8 @@ class Node:
     pinned: bool = False
     reach: float = -1
     is_read: bool = False
+    # A closure cell of a library's function, which nothing assigns to.
+    sealed: bool = False
 
 
 class Graph:
@@ -78,8 +80,9 @@ class Graph:
 
     def guard(self, parent: Node, access: Access, key: Any, test: Test, label: str) -> None:
         assert parent.number is not None
-        every_call = not isinstance(parent.value, ANCHORS)
-        self.guards.append(Guard(access.get, parent.number, key, test, label, every_call))
+        immutable = parent.sealed or isinstance(parent.value, (tuple, FunctionType))
+        volatile = parent is self.root or not (immutable or isinstance(parent.value, ANCHORS))
+        self.guards.append(Guard(access.get, parent.number, key, test, label, volatile))
 
     def reference(self, value: Any) -> Callable[[], Any]:
         self.references.append(guards.reference(value))
@@ -94,7 +97,7 @@ class Graph:
             test = guards.equal_to(node.value)
         else:
             test = guards.identical_to(self.reference(node.value))
-        self.guard(node, places.ITSELF, None, test, node.label)
+        self.guards.append(Guard(places.ITSELF.get, node.number, None, test, node.label, False))
 
     def node_of(self, value: Any, label: str) -> Node:
         """The node of an object. One that no guard leads to is held by identity."""
@@ -126,9 +129,8 @@ class Graph:
             return node
         is_new = node.number is None
         self.guard(parent, access, key, self._test_for(node, mode), label)
-        announced = is_constant(value) or isinstance(value, ANCHORS)
-        every_call = self.guards[-1].every_call or not announced
-        self.guards[-1] = self.guards[-1]._replace(every_call=every_call, finds=node.number)
+        volatile = self.guards[-1].volatile or holds_array(value) or node.shown is not value
+        self.guards[-1] = self.guards[-1]._replace(volatile=volatile, finds=node.number)
         if not is_new or node.number is None:
             return node
         passed = mode is Mode.ARGUMENT and access is not places.READ_ONLY

@@ -26,8 +26,8 @@ class Guard(NamedTuple):
     key: Any
     test: Test
     label: str
-    # False if any change to what it reads is announced through `edits.latest`.
-    every_call: bool
+    # False if what it reads is immutable, or announces its changes through `edits.latest`.
+    volatile: bool
     # The number under which it enters an object in `found`.
     finds: int | None = None
 
@@ -38,6 +38,27 @@ def first_failure(guards: Iterable[Guard], found: Found) -> str | None:
         if not test(get(found[owner], key), found):
             return label
     return None
+
+
+def still_needed(guards: list[Guard], anchors: set[int], wanted: set[int]) -> list[Guard]:
+    """The guards to walk when no edit was announced, and ``anchors`` are known from last time.
+
+    Those are the volatile ones, all below them, and all that lead to them or to ``wanted``.
+    """
+    needed, replaceable = set(), set()
+    for position, guard in enumerate(guards):
+        if guard.volatile or guard.owner in replaceable:
+            needed.add(position)
+            if guard.finds not in anchors:
+                replaceable.add(guard.finds)
+    used: set[int | None] = set(wanted)
+    for position in needed:
+        used |= {guards[position].owner, guards[position].finds}
+    for position, guard in reversed(list(enumerate(guards))):
+        if guard.finds is not None and guard.finds in used and guard.finds not in anchors:
+            needed.add(position)
+            used.add(guard.owner)
+    return [guards[position] for position in sorted(needed)]
 
 
 def reference(value: Any) -> Callable[[], Any]:
@@ -85,7 +106,8 @@ def array_of(abstract: Any, number: int, from_host: bool) -> Test:
                 return False
             value = host_array(value)
         found[number] = value
-        return bool(jax.typeof(value) == abstract)
+        actual = jax.typeof(value)
+        return actual is abstract or bool(actual == abstract)
 
     return test
 

@@ -1,9 +1,9 @@
 """Holds Ctrl-C back while state is half written."""
 
+# The C module behind `signal`, whose wrapper costs a tenth of a small training step.
+import _signal  # type: ignore[import-not-found]
 import signal
-import threading
 from types import FrameType
-from typing import Any
 
 
 class HeldInterrupts:
@@ -13,16 +13,16 @@ class HeldInterrupts:
 
     def __enter__(self) -> None:
         self._pending = False
-        self._handler: Any = None
-        # Python runs signal handlers on the main thread alone.
-        if threading.current_thread() is threading.main_thread():
-            self._handler = signal.signal(signal.SIGINT, self._hold)
+        try:
+            self._handler = _signal.signal(_signal.SIGINT, self._hold)
+        except ValueError:  # not the main thread, which alone runs signal handlers
+            self._handler = None
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self._pending = True
 
     def __exit__(self, *exception: object) -> None:
         if self._handler is not None:
-            signal.signal(signal.SIGINT, self._handler)
+            _signal.signal(_signal.SIGINT, self._handler)
             if self._pending:
                 signal.raise_signal(signal.SIGINT)

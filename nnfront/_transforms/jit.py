@@ -15,7 +15,7 @@ import jax
 
 from .._state import edits
 from .._state.frames import is_eager, thread
-from .program import Program
+from .program import OtherSettings, Program, current_settings
 from .tracing import NamedArrays, Tracing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -36,17 +36,6 @@ _NEEDS_VALUES = (
 )
 
 
-@jax.tree_util.register_static
-class _Settings:
-    """Stands for all that JAX's own traces depend on: precision, x64, the mesh and so on."""
-
-
-@jax.jit
-def _current_settings() -> _Settings:
-    # JAX traces this again, and so makes a new object, exactly when a trace of ours is stale.
-    return _Settings()
-
-
 class Compiled:
     """What ``nn.jit`` returns."""
 
@@ -59,7 +48,7 @@ class Compiled:
         self._static_positions = set(_as_tuple(options.pop("static_argnums", None)))
         self._static_names = set(_as_tuple(options.pop("static_argnames", None)))
         self._options = options
-        jax.jit(_Settings, **options)  # refuses an unknown option now, not at the first call
+        jax.jit(abs, **options)  # refuses an unknown option now, not at the first call
         # Most recently used first.
         self._programs: list[tuple[object, Program]] = []
         self._named_arrays = NamedArrays()
@@ -80,10 +69,20 @@ class Compiled:
         if not is_eager() or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return self.__wrapped__(*args, **kwargs)
         call = (self.__wrapped__, *args, *kwargs.values())
-        key = (_current_settings(), thread.grad_enabled, len(args), *kwargs)
+        key = (thread.grad_enabled, len(args), *kwargs)
         programs, cause = self._programs, None
+        # Asking JAX for its settings costs a dispatch, so the latest program is just tried.
+        if programs and programs[0][0] == key:
+            latest = programs[0][1]
+            match = latest.match(call)
+            if not isinstance(match, str):
+                try:
+                    return latest.run(*match)
+                except OtherSettings:
+                    pass
+        settings = current_settings()
         for entry in programs:
-            if entry[0] != key:
+            if entry[0] != key or entry[1].settings is not settings:
                 continue
             match = entry[1].match(call)
             if isinstance(match, str):

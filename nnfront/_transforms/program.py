@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,14 +12,27 @@ import numpy as np
 from .._random import global_stream
 from .._state import edits
 from .._state.graph import ANCHORS
-from .._state.guards import Found, first_failure
+from .._state.guards import Found, first_failure, still_needed
 from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot, type_of
 from .._state.templates import Parts
 from .._state.values import CONTAINERS
 from .tracing import STREAM, Tracing
 
-_is_lent = operator.attrgetter("lent")
+
+@jax.tree_util.register_static
+class _Settings:
+    """Stands for all that JAX's own traces depend on: precision, x64, the mesh and so on."""
+
+
+@jax.jit
+def current_settings() -> _Settings:
+    # JAX traces this again, and so makes a new object, exactly when a trace of ours is stale.
+    return _Settings()
+
+
+class OtherSettings(Exception):
+    """A program was run under other JAX settings than it was traced with. Nothing has changed."""
 
 
 class Binding:
@@ -52,7 +64,7 @@ class Program:
     def __init__(self, tracing: Tracing, donate: bool, jax_options: dict[str, Any]) -> None:
         watch, found = tracing.watch, tracing.watch.found
         self.guards = watch.guards
-        self.every_call = [guard for guard in watch.guards if guard.every_call]
+        self.settings = current_settings()
         self.references = watch.references
         self.result, self.edits = tracing.result, tracing.edits
         self.updated, self.updated_types = tracing.updated, tracing.updated_types
@@ -66,8 +78,12 @@ class Program:
         # Objects that are written to must be as distinct as they were in the trace.
         mutable = {n: value for n, value in found.items() if id(value) in watch.by_id}
         self.distinct = [n for n, x in mutable.items() if isinstance(x, (*ANCHORS, *CONTAINERS))]
-        self.containers = [n for n in self.distinct if not isinstance(found[n], ANCHORS)]
-        self.anchors = sorted(_anchors_in_use(tracing, set(self.distinct) - set(self.containers)))
+        anchors = {n for n in self.distinct if isinstance(found[n], ANCHORS)}
+        self.containers = [n for n in self.distinct if n not in anchors] if self.edits else []
+        wanted = {edit.owner for edit in self.edits} | tracing.returned | set(self.containers)
+        self.every_call = still_needed(self.guards, anchors, wanted)
+        met = {number for guard in self.every_call for number in (guard.owner, guard.finds)}
+        self.anchors = sorted(anchors & (wanted | met))
 
         slots = {n for n in tracing.inputs if isinstance(found.get(n), Slot)}
         # A callback may fail, or look at the module. The old state then has to stay until the end.
@@ -79,7 +95,9 @@ class Program:
         self.constants = [x for x in tracing.constants if _is_on_device(x)]
         order = [*self.donated, *self.kept, *self.arrays, *([STREAM] * self.reads_stream)]
         self.function = jax.jit(
-            _pure_function(tracing, order), donate_argnums=0 if self.donated else (), **jax_options
+            _pure_function(tracing, order, self.settings),
+            donate_argnums=0 if self.donated else (),
+            **jax_options,
         )
 
     def is_dead(self) -> bool:
@@ -96,7 +114,7 @@ class Program:
             found = {number: reference() for number, reference in binding.anchors.items()}
             found[0] = call
             if first_failure(self.every_call, found) is None and (
-                not self.edits or _all_distinct(found, self.containers)
+                not self.containers or _all_distinct(found, self.containers)
             ):
                 return binding, found
         found = {0: call}
@@ -110,15 +128,21 @@ class Program:
         return binding
 
     def run(self, binding: Binding, found: Found) -> Any:
-        if any(map(_is_lent, binding.donated)):
+        donated = [slot.array for slot in binding.donated if not slot.lent]
+        if len(donated) < len(binding.donated):
             _take_ownership([slot for slot in binding.donated if slot.lent])
-        donated = [slot.array for slot in binding.donated]
+            donated = [slot.array for slot in binding.donated]
         others = [slot.array for slot in binding.kept]
         others += [found[number] for number in self.arrays]
         with HeldInterrupts():
-            if self.reads_stream or self.draws:
-                others += [global_stream.take(self.draws)] * self.reads_stream
-            outputs = self.function(donated, others, self.constants)
+            stream = global_stream.take(self.draws) if self.reads_stream or self.draws else None
+            if self.reads_stream:
+                others.append(stream)
+            try:
+                outputs = self.function(donated, others, self.constants)
+            except Exception:
+                global_stream.give_back(self.draws, stream)
+                raise
             if self.waits:
                 jax.block_until_ready(outputs)
             if self.host_errors is not None:
@@ -149,15 +173,6 @@ class Program:
         return result
 
 
-def _anchors_in_use(tracing: Tracing, anchors: set[int]) -> set[int]:
-    """The modules and cells that a call needs when only the ``every_call`` guards are walked."""
-    used = {edit.owner for edit in tracing.edits} | tracing.returned
-    for guard in tracing.watch.guards:
-        if guard.every_call:
-            used |= {guard.owner, guard.finds or guard.owner}
-    return used & anchors
-
-
 def _all_distinct(found: Found, numbers: list[int]) -> bool:
     return len({id(found[number]) for number in numbers}) == len(numbers)
 
@@ -174,11 +189,17 @@ def _take_ownership(slots: list[Slot]) -> None:
         slot.lent = False
 
 
-def _pure_function(tracing: Tracing, order: list[int]) -> Callable[..., list[jax.Array]]:
+def _pure_function(
+    tracing: Tracing, order: list[int], settings: object
+) -> Callable[..., list[jax.Array]]:
     jaxpr, inputs = tracing.jaxpr, tracing.inputs
     embedded = [None if _is_on_device(x) else x for x in tracing.constants]
 
     def run(donated: list[Any], others: list[Any], passed: list[Any]) -> list[jax.Array]:
+        # Only a miss in JAX's own cache gets here, so a usual call pays nothing for this check.
+        with jax.core.eval_context():
+            if current_settings() is not settings:
+                raise OtherSettings
         by_number = dict(zip(order, donated + others, strict=True))
         remaining = iter(passed)
         constants = [next(remaining) if x is None else x for x in embedded]

@@ -8,6 +8,7 @@ import random
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import nnfront as nn
@@ -407,3 +408,24 @@ def test_a_named_torch_tensor_is_followed():
     compiled(X)
     table.mul_(2)
     close(compiled(X), 2 * X)
+
+
+def test_a_change_of_jax_settings_skips_no_random_key():
+    draw = nn.jit(lambda: jax.random.uniform(nn.next_key()))
+    nn.manual_seed(0)
+    first = draw()
+    with jax.default_matmul_precision("default"):
+        second = draw()
+    found = [first, second, draw()]
+    nn.manual_seed(0)
+    assert found == [draw.__wrapped__() for _ in range(3)]
+
+
+def test_a_name_in_a_schedule_inside_optax_is_followed():
+    weight, rate = nn.Parameter(0.0), 1.0
+    optimizer = nn.Optimizer([weight], optax.chain(optax.sgd(lambda _: rate)))
+    weight.grad, step = 1.0, nn.jit(optimizer.step)
+    step(), step()
+    rate = 10.0
+    step()
+    assert float(weight) == -12
