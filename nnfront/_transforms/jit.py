@@ -90,14 +90,14 @@ class Compiled:
                 continue
             if entry is not programs[0]:
                 self._programs = [entry, *(other for other in programs if other is not entry)]
-            return entry[1].run(*match)
+            return entry[1].run_checked(*match)
         self._count_retrace(cause)
         tracing = self._trace(call, len(args), list(kwargs))
         program = Program(tracing, self._donate, self._options)
         alive = [entry for entry in programs if not entry[1].is_dead()]
         self._programs = [(key, program), *alive[: _MOST_PROGRAMS - 1]]
         found = tracing.watch.found
-        return program.run(program.bind(found, edits.latest), found)
+        return program.run_checked(program.bind(found, edits.latest), found)
 
     def _trace(self, call: tuple[Any, ...], count: int, keywords: list[str]) -> Tracing:
         names = [*_positional_names(self.__wrapped__, count), *keywords]

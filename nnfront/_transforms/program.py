@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +33,14 @@ def current_settings() -> _Settings:
 
 
 class OtherSettings(Exception):
-    """A program was run under other JAX settings than it was traced with. Nothing has changed."""
+    """JAX's settings may not be those that a program was traced with. Nothing has changed."""
+
+
+class _Thread(threading.local):
+    settings_checked = False
+
+
+_thread = _Thread()
 
 
 class Binding:
@@ -95,7 +103,7 @@ class Program:
         self.constants = [x for x in tracing.constants if _is_on_device(x)]
         order = [*self.donated, *self.kept, *self.arrays, *([STREAM] * self.reads_stream)]
         self.function = jax.jit(
-            _pure_function(tracing, order, self.settings),
+            _pure_function(tracing, order),
             donate_argnums=0 if self.donated else (),
             **jax_options,
         )
@@ -126,6 +134,14 @@ class Program:
     def bind(self, found: Found, version: object) -> Binding:
         binding = self.binding = Binding(self, found, version)
         return binding
+
+    def run_checked(self, binding: Binding, found: Found) -> Any:
+        """``run``, for a caller that knows ``settings`` to be the current ones."""
+        try:
+            _thread.settings_checked = True
+            return self.run(binding, found)
+        finally:
+            _thread.settings_checked = False
 
     def run(self, binding: Binding, found: Found) -> Any:
         donated = [slot.array for slot in binding.donated if not slot.lent]
@@ -189,17 +205,14 @@ def _take_ownership(slots: list[Slot]) -> None:
         slot.lent = False
 
 
-def _pure_function(
-    tracing: Tracing, order: list[int], settings: object
-) -> Callable[..., list[jax.Array]]:
+def _pure_function(tracing: Tracing, order: list[int]) -> Callable[..., list[jax.Array]]:
     jaxpr, inputs = tracing.jaxpr, tracing.inputs
     embedded = [None if _is_on_device(x) else x for x in tracing.constants]
 
     def run(donated: list[Any], others: list[Any], passed: list[Any]) -> list[jax.Array]:
         # Only a miss in JAX's own cache gets here, so a usual call pays nothing for this check.
-        with jax.core.eval_context():
-            if current_settings() is not settings:
-                raise OtherSettings
+        if not _thread.settings_checked:
+            raise OtherSettings
         by_number = dict(zip(order, donated + others, strict=True))
         remaining = iter(passed)
         constants = [next(remaining) if x is None else x for x in embedded]

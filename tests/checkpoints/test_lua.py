@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nnfront as nn
-from legacy_compat import ModulePlaceholder
+from legacy_compat import CheckpointError, ModulePlaceholder
 
 from .files import LongStorage, Lua, LuaFunction, load, torch7_file
 from .manifest_checks import run
@@ -259,3 +259,11 @@ def test_a_later_data_parallel_table_lists_its_gpus_first():
 def test_three_dimensions_are_one_image(case):
     saved, expected = CASES[case]
     np.testing.assert_allclose(nn.jit(network(saved))(X[0]), expected[0], atol=1e-5)
+
+
+def test_an_ascii_file_that_an_editor_has_saved():
+    text = b"2\n5\nhello\n"
+    assert load(text + b"\n\n") == "hello"
+    for edited in (text.replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + text):
+        with pytest.raises(CheckpointError, match="Windows line endings"):
+            load(edited)

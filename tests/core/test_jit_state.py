@@ -275,3 +275,14 @@ def test_disable_jit_runs_a_step_as_plain_python():
         step(), step()
     close(model[2].bias, mlp()[2].bias - 6)
     assert len(calls) == 2
+
+
+def test_a_step_runs_under_an_explicit_mesh():
+    mesh, expected = jax.make_mesh((4,), ("batch",)), mlp()
+    model = mlp().to(jax.NamedSharding(mesh, jax.P()))
+    step = nn.jit(lambda model, x: nn.backward(total, model, x))
+    for _ in range(2):
+        step(expected, X[:4])
+        with jax.set_mesh(mesh):
+            step(model, jax.device_put(X[:4], jax.P("batch")))
+    close(model[0].weight.grad, expected[0].weight.grad)

@@ -15,6 +15,7 @@ from ..tensors import Storage, Tensor
 
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN, _FUNCTION = range(7)
 _SHARED_FUNCTIONS = (7, 8)
+_MAX_BLANK_BYTES = 1024
 
 _KINDS = ("Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double")
 _PREFIXES = {
@@ -91,7 +92,7 @@ class _Ascii(_Binary):
         return Tensor.holding(self._numbers(count, dtype))
 
     def finish(self) -> None:
-        if self.source.peek(2) != b"\n":
+        if self.source.left > _MAX_BLANK_BYTES or self.source.peek(_MAX_BLANK_BYTES).strip():
             super().finish()
 
     def _line(self) -> bytes:
