@@ -85,6 +85,8 @@ def _own_uses(code: CodeType) -> Iterator[Use]:
         if name in ("STORE_GLOBAL", "STORE_DEREF"):
             yield Use(name == "STORE_GLOBAL", variable, stores=True)
         elif name in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            if variable == "__class__" or program[position + 1].name == "LOAD_SUPER_ATTR":
+                continue  # what super() loads for itself
             for steps, stores in _chains(program, position):
                 yield Use(name == "LOAD_GLOBAL", variable, steps, stores)
 
