@@ -26,3 +26,9 @@ def _release_compiled_programs():
     """Each compiled program holds memory mappings, of which a process has a limited number."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def _no_cache_clears_yet(monkeypatch):
+    """The warning about repeated clears must not depend on which tests ran before."""
+    monkeypatch.setattr("nnfront._state.edits._clears", 0)

@@ -12,11 +12,6 @@ from nnfront._state import edits
 from .common import X, both_ways, close, mlp, told, total
 
 
-@pytest.fixture(autouse=True)
-def _no_cache_clears_yet(monkeypatch):
-    monkeypatch.setattr(edits, "_clears", 0)
-
-
 class Mixed(nn.Module):
     def __init__(self):
         super().__init__()
