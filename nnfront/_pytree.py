@@ -13,7 +13,7 @@ import numpy as np
 
 from ._state.frames import is_differentiating, is_eager, thread
 from ._state.slot import Slot
-from ._state.stateful import Registry, Stateful, attributes, home_of
+from ._state.stateful import Registry, Stateful, attributes, home_of, set_home
 from ._state.templates import Maker, Parts, Static, Template
 from ._state.values import CONTAINERS, buried_in, is_constant, is_host_array, is_record, one_level
 from ._transforms.jit import Compiled
@@ -127,7 +127,7 @@ def _unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
         home = home_of(root)._replace(stand_in=True)
         for made in parts.made.values():
             if isinstance(made, (Stateful, Slot)):
-                object.__setattr__(made, "_home" if isinstance(made, Stateful) else "home", home)
+                set_home(made, home)
     return root
 
 

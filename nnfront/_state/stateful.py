@@ -11,6 +11,7 @@ import numpy as np
 
 from . import edits
 from .frames import Home, can_write, current_realm, enclosing_frames, is_eager, lost_write, settle
+from .slot import Slot
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "(not set)"})()
 
@@ -88,6 +89,10 @@ def is_stateful(value: object) -> bool:
 def home_of(owner: Stateful) -> Home:
     home: Home = object.__getattribute__(owner, "_home")
     return home
+
+
+def set_home(made: Stateful | Slot, home: Home) -> None:
+    object.__setattr__(made, "_home" if isinstance(made, Stateful) else "home", home)
 
 
 def unwatched_attributes(owner: Stateful) -> dict[str, Any]:

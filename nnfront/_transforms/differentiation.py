@@ -20,10 +20,9 @@ from .._cell_base import unwrap
 from .._cells import Parameter
 from .._hooks import checked_replacement
 from .._state import edits
-from .._state.frames import Frame, Home, enclosing_frames, settle
+from .._state.frames import Frame, settle, thread
 from .._state.interrupts import HeldInterrupts
-from .._state.slot import Slot
-from .._state.stateful import is_stateful
+from .._state.stateful import is_stateful, set_home
 from .._state.watch import Watch
 from .grad_mode import grad_mode
 from .sweep import Sweep
@@ -157,8 +156,7 @@ class Differentiation(Frame):
 
     def _hand_over(self) -> None:
         for made in self.born:
-            home: Home = settle(made)
-            object.__setattr__(made, "home" if isinstance(made, Slot) else "_home", home)
+            set_home(made, settle(made))
         for slot, array in self.written.items():
             slot.write(array)
 
@@ -180,4 +178,4 @@ def _differentiations(innermost: Frame | None) -> Sequence[Differentiation]:
 
 
 def running_differentiations() -> Sequence[Differentiation]:
-    return _differentiations(next(enclosing_frames(), None))
+    return _differentiations(thread.frame)
