@@ -11,6 +11,8 @@ QUICK_COMPILES = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_
 if jax.__version_info__ < (0, 11):
     QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
+# Several test processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")

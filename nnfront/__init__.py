@@ -1,6 +1,6 @@
 """torch.nn's way of building models, compiled by JAX."""
 
-from . import functional, init, optim, utils
+from . import distributed, functional, init, optim, utils
 from ._capture import capture
 from ._cells import Buffer, Parameter
 from ._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
@@ -155,6 +155,13 @@ from ._transforms.grad import backward, grad, value_and_grad
 from ._transforms.grad_mode import no_grad
 from ._transforms.jit import jit
 from .functional._chunking import LinearCrossEntropyOptions
+
+# isort: split
+from ._control import *  # noqa: F403
+from ._exporting import *  # noqa: F403
+from ._inspection import *  # noqa: F403
+from ._precision import *  # noqa: F403
+from ._sharding import *  # noqa: F403
 
 __all__ = [
     "CELU",
@@ -313,6 +320,7 @@ __all__ = [
     "ZeroPad3d",
     "backward",
     "capture",
+    "distributed",
     "functional",
     "functionalize",
     "get_rng_state",

@@ -14,7 +14,7 @@ import nnfront
 ROOT = Path(nnfront.__file__).parents[1]
 ALLOWED = {
     "ops": {"jax", "numpy", "chex"},
-    "nnfront": {"jax", "numpy", "chex", "optax", "safetensors"},
+    "nnfront": {"jax", "numpy", "chex", "optax", "orbax", "safetensors"},
     "legacy_compat": {"jax", "numpy", "safetensors", "optax", "tqdm", "nnfront", "legacy_compat"},
 }
 

@@ -13,6 +13,7 @@ import optax
 import pytest
 
 import nnfront as nn
+from tests.meshes import make_mesh
 
 from .common import X, both_ways, close, mlp, total
 
@@ -227,7 +228,7 @@ def test_a_copy_of_a_compiled_method_runs_on_the_copy(clone):
 
 
 def test_a_step_runs_on_a_mesh():
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
     sharded = jax.NamedSharding(mesh, jax.P("batch"))
     expected, model, seen = mlp(), mlp().to(jax.NamedSharding(mesh, jax.P())), []
     model[0].register_forward_hook(lambda m, args, out: seen.append(out.shape), host=True)
@@ -278,7 +279,7 @@ def test_disable_jit_runs_a_step_as_plain_python():
 
 
 def test_a_step_runs_under_an_explicit_mesh():
-    mesh, expected = jax.make_mesh((4,), ("batch",)), mlp()
+    mesh, expected = make_mesh((4,), ("batch",)), mlp()
     model = mlp().to(jax.NamedSharding(mesh, jax.P()))
     step = nn.jit(lambda model, x: nn.backward(total, model, x))
     for _ in range(2):

@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import nnfront as nn
 import nnfront.functional as F
+from tests.meshes import make_mesh
 
 X = np.random.default_rng(0).standard_normal((4, 2, 3, 4))
 
@@ -88,7 +89,7 @@ def test_a_sharded_batch_gives_the_same_gradient(need_weights):
         (output, _), _ = apply(parameters, buffers, x, x, x, padding, need_weights)
         return jnp.square(output).sum()
 
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     arguments = parameters, X[:, 0].astype(np.float32), np.eye(4, 3, dtype=bool)
     shardings = tuple(NamedSharding(mesh, spec) for spec in (P(), P("batch"), P("batch")))
     gradient = jax.jit(jax.grad(loss))

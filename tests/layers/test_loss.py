@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import nnfront as nn
 import nnfront.functional as F
+from tests.meshes import make_mesh
 
 from ..ops.test_every_pair import assert_close, run
 
@@ -149,7 +150,7 @@ def test_sharded_batch_and_strict_rank_promotion():
     both = jax.value_and_grad(several_losses)
     with jax.numpy_rank_promotion("raise"):
         expected = run(both, X, CLASSES)
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     sharded = jax.device_put((X, CLASSES), NamedSharding(mesh, P("batch")))
     with jax.set_mesh(mesh):
         assert_close(run(both, *sharded), expected, 1e-5)

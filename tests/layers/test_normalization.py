@@ -9,6 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 import nnfront as nn
 import nnfront.functional as F
+from tests.meshes import make_mesh
 
 
 def normal(*shape):
@@ -126,7 +127,7 @@ def test_a_sharded_batch_gives_the_numbers_of_a_whole_one():
 
     x = normal(8, 4, 5)
     expected = train(x)
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     with jax.set_mesh(mesh):
         actual = train(jax.device_put(x, NamedSharding(mesh, P("batch"))))
     for ours, theirs in zip(actual, expected, strict=True):
@@ -139,7 +140,7 @@ def test_sync_batch_norm_refuses_what_it_cannot_synchronise():
     with pytest.raises(ValueError, match="process_group must be None"):
         nn.SyncBatchNorm.convert_sync_batchnorm(nn.ReLU(), object())
     norm = nn.SyncBatchNorm(3, affine=False, track_running_stats=False)
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Auto,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Auto,))
     with pytest.raises(RuntimeError, match="one device's share"):
         jax.shard_map(norm, mesh=mesh, in_specs=P("batch"), out_specs=P("batch"))(normal(8, 3))
 

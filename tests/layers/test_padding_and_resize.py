@@ -13,6 +13,7 @@ from jax.sharding import AxisType, PartitionSpec
 import nnfront as nn
 import nnfront.functional as F
 from nnfront import ops
+from tests.meshes import make_mesh
 
 from ..ops.test_every_pair import assert_close, random_like, run
 
@@ -163,7 +164,7 @@ def test_circular_padding_cannot_wrap_around_what_was_cropped():
 )
 def test_a_sharded_batch_stays_sharded(function):
     input = random_like(np.empty((4, 4, 4, 2), np.float32), seed=0)
-    with jax.set_mesh(jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))):
+    with jax.set_mesh(make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))):
         output = nn.jit(function)(jax.device_put(input, PartitionSpec("batch")))
     assert output.sharding.spec[0] == "batch"
     np.testing.assert_allclose(output, nn.jit(function)(input), rtol=1e-6)

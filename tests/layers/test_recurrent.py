@@ -19,6 +19,7 @@ from nnfront.utils.rnn import (
     unpack_sequence,
     unpad_sequence,
 )
+from tests.meshes import make_mesh
 
 X = np.random.default_rng(0).standard_normal((5, 4, 2)).astype(np.float32)
 LENGTHS = np.array([2, 4, 1, 4])
@@ -212,7 +213,7 @@ def test_a_sharded_batch_gives_the_same_gradient(enforce_sorted):
         sequence = pack_padded_sequence(input, lengths, enforce_sorted=enforce_sorted)
         return apply(parameters, buffers, sequence)[0][0].padded.sum()
 
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     specs = P(), P(None, "batch"), P("batch")
     arguments = parameters, X, np.array([5, 3, 3, 1])
     expected = jax.jit(jax.grad(loss))(*arguments)

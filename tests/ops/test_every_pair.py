@@ -10,6 +10,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import ops
+from tests.meshes import make_mesh
 
 from .examples import all_examples
 
@@ -178,7 +179,7 @@ def test_vmap(name):
 def test_sharded_batch(name):
     example = EXAMPLES[name][0]
     call = Call(example)
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     batch = jax.tree.leaves(example.inputs)[0].shape[:1]
 
     def place(i, array):

@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 import nnfront as nn
 import nnfront.functional as F
 import ops
+from tests.meshes import make_mesh
 
 from .test_convolution import BATCHES, sizes
 from .test_every_pair import random_like, run
@@ -206,7 +207,7 @@ def test_nothing_could_run_in_tf32(name):
 
 @pytest.mark.parametrize("name", POOLS)
 def test_shard_map(name):
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Auto,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Auto,))
     sharded = jax.shard_map(POOLS[name], mesh=mesh, in_specs=P("batch"), out_specs=P("batch"))
     input = random_like(np.empty((4, 1, 12, 12), np.float32), seed=0)
     actual, expected = (

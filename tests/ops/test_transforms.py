@@ -9,6 +9,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import ops
+from tests.meshes import make_mesh
 
 from .test_every_pair import assert_close, random_like, run
 
@@ -96,7 +97,7 @@ def sharded(mesh, *specs):
 )
 def test_sharded_batch(axis_type, name):
     transform = TRANSFORMS.get(name, grad)
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(axis_type,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(axis_type,))
     expected = run(transform(plain), *ARRAYS)
     with jax.set_mesh(mesh):
         if "jvp" in name:  # A tangent must have its primal's sharding.
@@ -112,7 +113,7 @@ def test_sharded_batch(axis_type, name):
 
 @pytest.mark.parametrize("weight_spec", [P(), P("model")])
 def test_gradients_are_sharded_like_their_inputs(weight_spec):
-    mesh = jax.make_mesh((2, 2), ("batch", "model"), axis_types=(AxisType.Explicit,) * 2)
+    mesh = make_mesh((2, 2), ("batch", "model"), axis_types=(AxisType.Explicit,) * 2)
     arrays = sharded(mesh, P("batch"), weight_spec, P())
     assert ours(*arrays).sharding.spec[0] == "batch"
     with jax.set_mesh(mesh):
@@ -122,7 +123,7 @@ def test_gradients_are_sharded_like_their_inputs(weight_spec):
 
 
 def test_lone_backward_on_an_explicit_mesh():
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     x, w, b = sharded(mesh, P("batch"), P(), P())
     y = ours(x, w, b)
     grads = ops.convolution.backward(y, x, w, stride=2, padding=1, groups=2)
@@ -132,7 +133,7 @@ def test_lone_backward_on_an_explicit_mesh():
 @pytest.mark.parametrize("check_vma", [True, False])
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_shard_map(axis_type, check_vma):
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(axis_type,))
+    mesh = make_mesh((4,), ("batch",), axis_types=(axis_type,))
     specs = (P("batch"), P(), P())
     expected = run(grad(plain), *ARRAYS)
     with jax.set_mesh(mesh):

@@ -11,6 +11,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import nnfront as nn
 from nnfront.optim import SGD, Adam, AdamW, RMSprop
+from tests.meshes import make_mesh
 
 from .training import UNFREEZE_AT, Training
 
@@ -96,7 +97,7 @@ def test_neither_the_first_step_nor_a_new_rate_nor_loading_compiles_again(compil
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_state_is_placed_like_its_parameter(axis_type, compiles):
-    mesh = jax.make_mesh((2,), ("model",), (axis_type,))
+    mesh = make_mesh((2,), ("model",), (axis_type,))
     sharding = NamedSharding(mesh, PartitionSpec("model"))
     weight = nn.Parameter(jax.device_put(np.ones(2, np.float32), sharding))
     optimizer = Adam([weight], lr=0.1)

@@ -1,0 +1,3 @@
+"""Writes a model out for use without nnfront."""
+
+__all__: list[str] = []

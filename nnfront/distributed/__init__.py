@@ -1,0 +1,3 @@
+"""Training across processes."""
+
+__all__: list[str] = []
