@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
@@ -15,7 +16,8 @@ import jax
 
 from .._state import edits
 from .._state.frames import is_eager, thread
-from .program import OtherSettings, Program, current_settings
+from .._state.guards import Found
+from .program import Binding, OtherSettings, Program, current_settings
 from .tracing import NamedArrays, Tracing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -55,13 +57,16 @@ class Compiled:
         self._causes: Counter[str] | None = Counter()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
         # A decorated function is found again by its name; a copy of anything else starts afresh.
-        module = sys.modules.get(self.__module__)
-        if getattr(module, self._name, None) is self:
-            return self._name
+        name = getattr(self, "__qualname__", self._name)
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
         static = {"static_argnums": self._static_positions, "static_argnames": self._static_names}
         return Compiled, (self.__wrapped__, self._donate, self._options | static)
 
@@ -70,7 +75,7 @@ class Compiled:
             return self.__wrapped__(*args, **kwargs)
         call = (self.__wrapped__, *args, *kwargs.values())
         key = (thread.grad_enabled, len(args), *kwargs)
-        programs, cause = self._programs, None
+        programs = self._programs
         # Asking JAX for its settings costs a dispatch, so the latest program is just tried.
         if programs and programs[0][0] == key:
             latest = programs[0][1]
@@ -80,26 +85,67 @@ class Compiled:
                     return latest.run(*match)
                 except OtherSettings:
                     pass
-        settings = current_settings()
-        for entry in programs:
-            if entry[0] != key or entry[1].settings is not settings:
-                continue
-            match = entry[1].match(call)
-            if isinstance(match, str):
-                cause = cause or match
-                continue
-            if entry is not programs[0]:
-                self._programs = [entry, *(other for other in programs if other is not entry)]
-            return entry[1].run_checked(*match)
-        self._count_retrace(cause)
-        tracing = self._trace(call, len(args), list(kwargs))
+        fitting = self._find(call, key)
+        if isinstance(fitting, tuple):
+            program, binding, found = fitting
+            if program is not self._programs[0][1]:
+                others = (entry for entry in self._programs if entry[1] is not program)
+                self._programs = [(key, program), *others]
+            return program.run_checked(binding, found)
+        self._count_retrace(fitting)
+        tracing = self._trace(call, len(args), list(kwargs), self._named_arrays)
+        self._named_arrays = tracing.named_arrays
         program = Program(tracing, self._donate, self._options)
         alive = [entry for entry in programs if not entry[1].is_dead()]
         self._programs = [(key, program), *alive[: _MOST_PROGRAMS - 1]]
         found = tracing.watch.found
         return program.run_checked(program.bind(found, edits.latest), found)
 
-    def _trace(self, call: tuple[Any, ...], count: int, keywords: list[str]) -> Tracing:
+    def trace(self, /, *args: Any, **kwargs: Any) -> jax.stages.Traced:
+        """The program that this call would run, as JAX's ``Traced``. Nothing runs or changes.
+
+        A ``jax.ShapeDtypeStruct`` may stand for an array in the arguments. The program takes and
+        returns flat lists, state included, so it is for inspection: call the function to run it.
+        """
+        if not is_eager():
+            raise RuntimeError(
+                f"{self._name} has no program of its own inside another transform. Call .trace() "
+                "or .lower() on the outermost compiled function."
+            )
+        call = (self.__wrapped__, *args, *kwargs.values())
+        fitting = self._find(call, (thread.grad_enabled, len(args), *kwargs))
+        if isinstance(fitting, tuple):
+            program, _, found = fitting
+            return program.trace(found)
+        named_arrays = copy.deepcopy(self._named_arrays)
+        tracing = self._trace(call, len(args), list(kwargs), named_arrays, takes_shapes=True)
+        return Program(tracing, self._donate, self._options).trace(tracing.watch.found)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
+        """``trace(*args, **kwargs).lower()``, for ``as_text()`` or ``compile()``."""
+        return self.trace(*args, **kwargs).lower()
+
+    def _find(
+        self, call: tuple[Any, ...], key: object
+    ) -> tuple[Program, Binding, Found] | str | None:
+        """A program that fits, with its state. Else the name of what differs from the latest."""
+        settings, cause = current_settings(), None
+        for other_key, program in self._programs:
+            if other_key == key and program.settings is settings:
+                match = program.match(call)
+                if not isinstance(match, str):
+                    return program, *match
+                cause = cause or match
+        return cause
+
+    def _trace(
+        self,
+        call: tuple[Any, ...],
+        count: int,
+        keywords: list[str],
+        named_arrays: NamedArrays,
+        takes_shapes: bool = False,
+    ) -> Tracing:
         names = [*_positional_names(self.__wrapped__, count), *keywords]
         positions = {
             position % max(count, 1) for position in self._static_positions if position < count
@@ -108,16 +154,14 @@ class Compiled:
             i + 1 for i, name in enumerate(names) if i in positions or name in self._static_names
         }
         arguments = (call, [self._name, *names], keywords, static)
-        tracing = Tracing(self._name, self._named_arrays)
+        tracing = Tracing(self._name, named_arrays, takes_shapes)
         try:
             tracing.run(*arguments)
         except _NEEDS_VALUES:
             if not tracing.traced_a_named_array:
                 raise
-            constants = NamedArrays(needed_by_python=True)
-            tracing = Tracing(self._name, constants)
+            tracing = Tracing(self._name, NamedArrays(needed_by_python=True), takes_shapes)
             tracing.run(*arguments)
-            self._named_arrays = constants
         return tracing
 
     def _count_retrace(self, cause: str | None) -> None:
@@ -133,6 +177,48 @@ class Compiled:
                 "shapes.",
                 stacklevel=3,
             )
+
+
+class _Method:
+    """A bound method in all but type. Python's would pass no instance to ``trace`` or ``lower``."""
+
+    __slots__ = ("__func__", "__self__", "__weakref__")
+
+    def __init__(self, function: Compiled, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return MethodType
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.__func__.__doc__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> jax.stages.Traced:
+        return self.__func__.trace(self.__self__, *args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
+        return self.__func__.lower(self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__func__, name)
+
+    def __eq__(self, other: object) -> bool:
+        same_function = isinstance(other, _Method) and other.__func__ is self.__func__
+        return same_function and getattr(other, "__self__", None) is self.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
+
+    def __reduce__(self) -> Any:
+        return _Method, (self.__func__, self.__self__)
+
+    def __repr__(self) -> str:
+        return f"<compiled method {self.__func__._name} of {self.__self__!r}>"
 
 
 def _as_tuple(option: Any) -> Iterable[Any]:
@@ -159,7 +245,7 @@ def jit(fn: Callable[..., Any] | None = None, donate: bool = True, **jax_options
 
     With ``donate``, XLA updates state in place. Arrays that you hold are never deleted, but a
     device failure can lose the state. Without it, each call waits for its result. ``jax_options``
-    are those of ``jax.jit``.
+    are those of ``jax.jit``. The result's ``trace`` and ``lower`` show a call's program.
 
     >>> import nnfront as nn
     >>> count = nn.Buffer(0)

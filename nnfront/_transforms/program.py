@@ -143,6 +143,19 @@ class Program:
         finally:
             _thread.settings_checked = False
 
+    def trace(self, found: Found) -> jax.stages.Traced:
+        """What ``run_checked`` would give JAX to compile. Nothing runs or changes."""
+        donated = [found[number].array for number in self.donated]
+        others = [found[number].array for number in self.kept]
+        others += [found[number] for number in self.arrays]
+        if self.reads_stream:
+            others.append(global_stream.take(0))
+        try:
+            _thread.settings_checked = True
+            return self.function.trace(donated, others, self.constants)
+        finally:
+            _thread.settings_checked = False
+
     def run(self, binding: Binding, found: Found) -> Any:
         donated = [slot.array for slot in binding.donated if not slot.lent]
         if len(donated) < len(binding.donated):

@@ -18,6 +18,7 @@ from jax.extend.core import Primitive, set_current_trace, subjaxprs
 from .._random import Stream
 from .._state import edits, guards, places
 from .._state.frames import Frame
+from .._state.graph import Mode, Node
 from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot, type_of
 from .._state.stateful import Stateful, home_of
@@ -55,17 +56,30 @@ class NamedArrays:
         return label in self.changing and not self.needed_by_python
 
 
+class _ShapeWatch(Watch):
+    """Takes a ``ShapeDtypeStruct`` in the arguments for the array that it describes."""
+
+    def _test_for(self, node: Node, mode: Mode) -> guards.Test:
+        if mode is not Mode.ARGUMENT or not isinstance(node.value, jax.ShapeDtypeStruct):
+            return super()._test_for(node, mode)
+        assert self.inputs is not None
+        number, abstract = len(self.found), jax.typeof(node.value)
+        self.found[number] = node.value
+        node.shown = self.inputs.add(number, abstract)
+        return guards.array_of(abstract, number, from_host=True)
+
+
 class Tracing(Frame):
     """The frame of ``nn.jit``. After ``run`` it holds everything that a program is made from."""
 
     stream: Stream
 
-    def __init__(self, name: str, named_arrays: NamedArrays) -> None:
+    def __init__(self, name: str, named_arrays: NamedArrays, takes_shapes: bool = False) -> None:
         super().__init__()
         self.name = name
         self.returned: set[int] = set()
         self.compiling = self
-        self.watch = Watch(self)
+        self.watch = _ShapeWatch(self) if takes_shapes else Watch(self)
         self.stream = Stream(lambda: self.add(STREAM, jax.core.ShapedArray((4,), np.uint32)))
         self.named_arrays = named_arrays
         self.traced_a_named_array = False
