@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Mixed precision."""
+
+from .casting import autocast
+
+__all__ = ["autocast"]

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
+from .._precision.casting import as_factor, as_precise
 from .._random import next_key
 from ._widening import widened
 
@@ -51,7 +52,7 @@ def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = F
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> jax.Array:
     """A leaky ReLU whose slope is ``weight``: one value, or one for each channel of axis 1."""
-    x, slopes = as_array(input), as_array(weight)
+    x, slopes = as_factor(input), as_factor(weight)
     ops.check_same_dtype("prelu", input=x, weight=slopes)
     channels = x.shape[1] if x.ndim > 1 else 1
     if slopes.shape not in ((), (1,), (channels,)):
@@ -62,7 +63,7 @@ def prelu(input: ArrayLike, weight: ArrayLike) -> jax.Array:
     return _prelu(x, slopes)
 
 
-@widened("prelu")
+@widened(like_input="prelu")
 def _prelu(input: jax.Array, weight: jax.Array) -> jax.Array:
     shape = [weight.size if axis == 1 else 1 for axis in range(input.ndim)]
     slopes = weight.astype(input.dtype).reshape(shape)
@@ -111,7 +112,7 @@ def gelu(input: ArrayLike, approximate: str = "none") -> jax.Array:
     return _gelu(as_array(input), use_tanh=approximate == "tanh")
 
 
-@widened("gelu", "use_tanh")
+@widened(like_input="gelu")
 def _gelu(input: jax.Array, *, use_tanh: bool) -> jax.Array:
     return jax.nn.gelu(input, approximate=use_tanh)
 
@@ -133,7 +134,7 @@ def tanh(input: ArrayLike) -> jax.Array:
 
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> jax.Array:
     """``log(1 + exp(beta * input)) / beta``, or ``input`` once ``beta * input > threshold``."""
-    return ops.softplus(as_array(input), beta=beta, threshold=threshold)
+    return ops.softplus(as_precise(input), beta=beta, threshold=threshold)
 
 
 def softshrink(input: ArrayLike, lambd: float = 0.5) -> jax.Array:
@@ -148,7 +149,7 @@ def hardshrink(input: ArrayLike, lambd: float = 0.5) -> jax.Array:
     return _hardshrink(x, as_array(lambd).astype(x.dtype))
 
 
-@widened("hardshrink")
+@widened(like_input="hardshrink")
 def _hardshrink(input: jax.Array, lambd: jax.Array) -> jax.Array:
     return jnp.where(jnp.abs(input) <= lambd, 0, input)
 
@@ -158,7 +159,7 @@ def tanhshrink(input: ArrayLike) -> jax.Array:
     return _tanhshrink(_as_inexact(input))
 
 
-@widened("tanhshrink")
+@widened(like_input="tanhshrink")
 def _tanhshrink(input: jax.Array) -> jax.Array:
     return input - jnp.tanh(input)
 
@@ -168,7 +169,7 @@ def softsign(input: ArrayLike) -> jax.Array:
     return _softsign(_as_inexact(input))
 
 
-@widened("softsign")
+@widened(like_input="softsign")
 def _softsign(input: jax.Array) -> jax.Array:
     return input / (1 + jnp.abs(input))
 
@@ -178,7 +179,7 @@ def silu(input: ArrayLike, inplace: bool = False) -> jax.Array:
     return _silu(as_array(input))
 
 
-@widened("silu")
+@widened(like_input="silu")
 def _silu(input: jax.Array) -> jax.Array:
     return input * jax.lax.logistic(input)
 
@@ -188,7 +189,7 @@ def mish(input: ArrayLike, inplace: bool = False) -> jax.Array:
     return _mish(as_array(input))
 
 
-@widened("mish")
+@widened(like_input="mish")
 def _mish(input: jax.Array) -> jax.Array:
     return input * jnp.tanh(jnp.logaddexp(input, 0))
 
@@ -198,7 +199,7 @@ def hardsigmoid(input: ArrayLike, inplace: bool = False) -> jax.Array:
     return _hardsigmoid(as_array(input))
 
 
-@widened("hardsigmoid")
+@widened(like_input="hardsigmoid")
 def _hardsigmoid(input: jax.Array) -> jax.Array:
     # Not `clip`, whose gradient at the two corners is a half.
     return jnp.where(input <= -3, 0, jnp.where(input >= 3, 1, (input + 3) / 6))
@@ -209,6 +210,6 @@ def hardswish(input: ArrayLike, inplace: bool = False) -> jax.Array:
     return _hardswish(as_array(input))
 
 
-@widened("hardswish")
+@widened(like_input="hardswish")
 def _hardswish(input: jax.Array) -> jax.Array:
     return input * _hardsigmoid(input)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from .._arrays import ArrayLike, as_array, as_optional_array
 from .._ops import ops
+from .._precision.casting import as_factor, autocast_dtype
 from ._dot_product import (
     attention_weights,
     check_mask_dtype,
@@ -54,10 +55,10 @@ def multi_head_attention_forward(
     ``nn.MultiheadAttention`` for the masks and results. ``static_k`` and ``static_v``, of shape
     ``(batch * num_heads, length, head_dim)``, stand in for the projected keys and values.
     """
-    inputs = query, key, value = as_array(query), as_array(key), as_array(value)
+    inputs = query, key, value = as_factor(query), as_factor(key), as_factor(value)
     _check_inputs(query, key, value, embed_dim_to_check, num_heads)
-    extras = as_optional_array(bias_k), as_optional_array(bias_v)
-    statics = as_optional_array(static_k), as_optional_array(static_v)
+    extras = as_factor(bias_k), as_factor(bias_v)
+    statics = as_factor(static_k), as_factor(static_v)
     if (bias_k is None) != (bias_v is None):
         raise ValueError(f"{_WHERE}: pass both bias_k and bias_v, or neither")
     if bias_k is not None and (static_k is not None or static_v is not None):
@@ -75,7 +76,7 @@ def multi_head_attention_forward(
             f"{_WHERE}: use_separate_proj_weight={use_separate_proj_weight} needs {needed}"
         )
 
-    projection = tuple(map(as_array, matrices)), as_optional_array(in_proj_bias)
+    projection = tuple(map(as_factor, matrices)), as_factor(in_proj_bias)
     q, k, v = _split_heads(inputs, *projection, extras, statics, num_heads, bool(add_zero_attn))
     # As in torch, the promise is taken at its word where it saves building a mask.
     is_causal = bool(is_causal) and key_padding_mask is None and not need_weights
@@ -92,7 +93,7 @@ def multi_head_attention_forward(
         heads = weigh_values(weights, v)
     else:
         heads = scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)
-    out_proj = as_array(out_proj_weight), as_optional_array(out_proj_bias)
+    out_proj = as_factor(out_proj_weight), as_factor(out_proj_bias)
     output, weights = _join_heads(heads, weights, *out_proj, query.ndim == 3, average_attn_weights)
     return output, weights
 
@@ -244,5 +245,7 @@ def _join_heads(
     output = ops.linear(joined if is_batched else joined[:, 0], matrix, bias)
     if weights is None:
         return output, None
-    weights = (weights.mean(1) if average else weights).astype(output.dtype)
+    weights = weights.mean(1) if average else weights
+    if autocast_dtype() is None:
+        weights = weights.astype(output.dtype)
     return output, weights if is_batched else weights[0]

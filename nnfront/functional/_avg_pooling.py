@@ -10,6 +10,7 @@ import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
+from .._precision.casting import as_precise
 from ._conv import Sizes
 
 OptionalSizes = int | Sequence[int | None]
@@ -180,7 +181,7 @@ def _lp_pool(
     ceil_mode: bool,
 ) -> jax.Array:
     where = f"lp_pool{dims}d"
-    array = as_array(input)
+    array = as_precise(input)
     ops.check_floating(where, input=array)
     ops.is_batched(where, array, dims)
     if norm_type == 0:

@@ -2,9 +2,11 @@
 
 import jax
 
-from .._arrays import ArrayLike, as_array, as_optional_array
+from .._arrays import ArrayLike
 from .._ops import ops
-from ._loss_support import broadcast, broadcast_to_input, fused, resolve_reduction
+from .._precision.casting import as_precise
+from ._loss_support import broadcast, broadcast_to_input, resolve_reduction
+from ._widening import widened
 
 
 def binary_cross_entropy(
@@ -21,7 +23,7 @@ def binary_cross_entropy(
     """
     reduction = resolve_reduction("binary_cross_entropy", reduction, size_average, reduce)
     return ops.binary_cross_entropy(
-        as_array(input), as_array(target), as_optional_array(weight), reduction=reduction
+        as_precise(input), as_precise(target), as_precise(weight), reduction=reduction
     )
 
 
@@ -30,7 +32,7 @@ def _logistic_losses(logits: jax.Array, yes: jax.Array, no: jax.Array) -> jax.Ar
     return yes * jax.nn.softplus(-logits) + no * jax.nn.softplus(logits)
 
 
-@fused
+@widened()
 def _with_logits(
     input: jax.Array,
     target: jax.Array,
@@ -77,7 +79,7 @@ def binary_cross_entropy_with_logits(
     return _with_logits(input, target, weight, pos_weight, reduction=reduction)
 
 
-@fused
+@widened()
 def _multilabel_soft_margin(
     input: jax.Array, target: jax.Array, weight: jax.Array | None, *, reduction: str
 ) -> jax.Array:
@@ -106,7 +108,7 @@ def multilabel_soft_margin_loss(
     return _multilabel_soft_margin(input, target, weight, reduction=reduction)
 
 
-@fused
+@widened()
 def _soft_margin(input: jax.Array, target: jax.Array, *, reduction: str) -> jax.Array:
     target = broadcast_to_input("soft_margin_loss", "target", target, input)
     return ops.soft_margin_loss(input, target, reduction=reduction)
@@ -121,5 +123,5 @@ def soft_margin_loss(
 ) -> jax.Array:
     """``log(1 + exp(-input * target))``, for targets of 1 and -1."""
     reduction = resolve_reduction("soft_margin_loss", reduction, size_average, reduce)
-    input = as_array(input)
+    input = as_precise(input)
     return _soft_margin(input, target, reduction=reduction).astype(input.dtype)

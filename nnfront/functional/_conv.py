@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import jax
 
-from .._arrays import ArrayLike, as_array, as_optional_array
+from .._arrays import ArrayLike, as_array
 from .._ops import ops
+from .._precision.casting import as_factor
 
 Sizes = int | Sequence[int]
 
@@ -14,10 +15,10 @@ def _arrays(
     where: str, dims: int, input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None
 ) -> tuple[jax.Array | None, ...]:
     """The op takes its number of dimensions from the weight, so hold that to the caller's."""
-    filters = as_array(weight)
+    filters = as_factor(weight)
     if filters.ndim != dims + 2:
         raise ValueError(f"{where}: weight must have {dims + 2} axes, got shape {filters.shape}")
-    return as_array(input), filters, as_optional_array(bias)
+    return as_factor(input), filters, as_factor(bias)
 
 
 def conv1d(

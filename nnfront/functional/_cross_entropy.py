@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
 
-from .._arrays import ArrayLike, as_array, as_optional_array
+from .._arrays import ArrayLike, as_array
 from .._ops import ops
+from .._precision.casting import as_precise
 from ._chunking import LinearCrossEntropyOptions, rows_per_chunk
-from ._loss_support import broadcast, fused, is_floating, legacy_reduction, resolve_reduction
+from ._linear import mixed_linear
+from ._loss_support import broadcast, legacy_reduction, resolve_reduction
+from ._widening import is_floating, widened
 
 Shape = tuple[int, ...]
 
@@ -33,10 +36,10 @@ def nll_loss(
 ) -> jax.Array:
     """Minus the log-probability of each target class. See ``cross_entropy`` for the arguments."""
     reduction = resolve_reduction("nll_loss", reduction, size_average, reduce)
-    input = as_array(input)
+    input = as_precise(input)
     target = _without_lone_batch(input.shape, as_array(target))
     loss, _ = ops.nll_loss(
-        input, target, as_optional_array(weight), reduction=reduction, ignore_index=ignore_index
+        input, target, as_precise(weight), reduction=reduction, ignore_index=ignore_index
     )
     return loss
 
@@ -132,7 +135,7 @@ def _reduced(
     return losses.sum() / total_weight
 
 
-@fused
+@widened()
 def _cross_entropy(
     input: jax.Array,
     target: jax.Array,
@@ -174,13 +177,13 @@ def cross_entropy(
     """
     where = "cross_entropy"
     reduction = resolve_reduction(where, reduction, size_average, reduce)
-    input, weight = as_array(input), as_optional_array(weight)
+    input, weight = as_precise(input), as_precise(weight)
     settings: dict[str, Any] = {"ignore_index": ignore_index, "label_smoothing": label_smoothing}
     target = _checked_target(where, input, input.shape, as_array(target), weight, **settings)
     return _cross_entropy(input, target, weight, reduction=reduction, **settings)
 
 
-@fused
+@widened()
 def _linear_cross_entropy(
     input: jax.Array,
     linear_weight: jax.Array,
@@ -197,7 +200,7 @@ def _linear_cross_entropy(
     bias = None if linear_bias is None else linear_bias.ravel()
 
     def losses_of(features: jax.Array, target: jax.Array) -> jax.Array:
-        logits = ops.linear(features, matrix, bias)
+        logits = mixed_linear(features, matrix, bias)
         logits = logits.reshape(*features.shape[:-1], *linear_weight.shape[:-1])
         return _sample_losses(logits, target, weight, ignore_index, label_smoothing)
 
@@ -246,8 +249,8 @@ def linear_cross_entropy(
     """
     where = "linear_cross_entropy"
     reduction = resolve_reduction(where, reduction)
-    input, linear_weight, target = as_array(input), as_array(linear_weight), as_array(target)
-    linear_bias, weight = as_optional_array(linear_bias), as_optional_array(weight)
+    input, linear_weight, target = as_precise(input), as_precise(linear_weight), as_array(target)
+    linear_bias, weight = as_precise(linear_bias), as_precise(weight)
     shape = _logits_shape(input, linear_weight, linear_bias)
     if ignore_index is None:
         ignore_index = DEFAULT_IGNORE_INDEX
@@ -260,7 +263,7 @@ def linear_cross_entropy(
     return _linear_cross_entropy(*arrays, reduction=reduction, chunk=chunk, **settings)
 
 
-@fused
+@widened()
 def _kl_div(input: jax.Array, target: jax.Array, *, log_target: bool, reduction: str) -> jax.Array:
     ops.check_floating("kl_div", input=input, target=target)
     batch_size = len(input) if input.ndim else 1

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
-from ._loss_support import fused, gradient_only, resolve_reduction
+from ._loss_support import gradient_only, resolve_reduction
+from ._widening import widened
 
 Lengths = ArrayLike | Sequence[int]
 
@@ -50,7 +51,7 @@ def _log_likelihoods(
     return _log_sum(jnp.where((places == last) | (places == last - 1), scores, -jnp.inf).T)
 
 
-@fused
+@widened()
 def _ctc(
     log_probs: jax.Array,
     targets: jax.Array,

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from .._arrays import ArrayLike
 from .._cell_base import CellBase
 from .._ops import ops
-from ._loss_support import at_least, at_least_unseen, broadcast, fused, gradient_only
+from ._loss_support import at_least, at_least_unseen, broadcast, gradient_only
+from ._widening import widened
 
 # pdist works through the rows in blocks whose differences have about this many elements.
 _BLOCK_SIZE = 2**22
@@ -59,7 +60,7 @@ def _axes(where: str, dim: int | Sequence[int] | None, array: jax.Array) -> tupl
     return dims if array.ndim else ()
 
 
-@fused
+@widened()
 def _normalize(input: jax.Array, *, p: float, dim: int | Sequence[int], eps: float) -> jax.Array:
     ops.check_floating("normalize", input=input)
     return input / at_least(_norm(input, p, _axes("normalize", dim, input)), eps)
@@ -92,7 +93,7 @@ def normalize(
     return result
 
 
-@fused
+@widened()
 def _cosine_similarity(x1: jax.Array, x2: jax.Array, *, dim: int, eps: float) -> jax.Array:
     where = "cosine_similarity"
     if eps < 0:
@@ -109,7 +110,7 @@ def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1
     return _cosine_similarity(x1, x2, dim=dim, eps=eps)
 
 
-@fused
+@widened()
 def _pairwise_distance(
     x1: jax.Array, x2: jax.Array, *, p: float, eps: float, keepdim: bool
 ) -> jax.Array:
@@ -126,7 +127,7 @@ def pairwise_distance(
     return _pairwise_distance(x1, x2, p=p, eps=eps, keepdim=keepdim)
 
 
-@fused
+@widened()
 def _pdist(input: jax.Array, *, p: float) -> jax.Array:
     ops.check_floating("pdist", input=input)
     if input.ndim != 2:

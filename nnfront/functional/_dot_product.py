@@ -6,9 +6,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_array, as_optional_array
+from .._arrays import ArrayLike, as_optional_array
 from .._cell_base import unwrap
 from .._ops import ops
+from .._precision.casting import as_factor
 from ._dropout import dropout
 
 _WHERE = "scaled_dot_product_attention"
@@ -39,7 +40,7 @@ def scaled_dot_product_attention(
     >>> scaled_dot_product_attention(x, x, x, is_causal=True).shape
     (2, 4, 5, 8)
     """
-    query, key, value = as_array(query), as_array(key), as_array(value)
+    query, key, value = as_factor(query), as_factor(key), as_factor(value)
     mask = as_optional_array(attn_mask)
     dropout_p = unwrap(dropout_p)
     is_rate_known = not isinstance(dropout_p, jax.core.Tracer)

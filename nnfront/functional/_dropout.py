@@ -25,13 +25,13 @@ def _draw_kept(input: jax.Array, key: jax.Array, p: jax.Array, mask_rank: int) -
     return jnp.where((p >= 0) & (p <= 1), kept.astype(input.dtype), jnp.nan)
 
 
-@widened("dropout", "mask_rank")
+@widened(like_input="dropout")
 def _drop_to_zero(input: jax.Array, key: jax.Array, p: jax.Array, *, mask_rank: int) -> jax.Array:
     scale = 1 / jnp.where(p == 1, 1, 1 - p)
     return input * (_draw_kept(input, key, p, mask_rank) * scale)
 
 
-@widened("alpha_dropout", "mask_rank")
+@widened(like_input="alpha_dropout")
 def _drop_to_floor(input: jax.Array, key: jax.Array, p: jax.Array, *, mask_rank: int) -> jax.Array:
     """Drop to SELU's lowest value, then restore a mean of 0 and a variance of 1."""
     floor = -SELU_ALPHA * SELU_SCALE

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array, as_optional_array, is_inexact
+from .._arrays import ArrayLike, as_array, is_inexact
 from .._cell_base import CellBase
 from .._ops import ops
+from .._precision.casting import as_alike
 
 
 def refuse_sparse(where: str, sparse: bool) -> None:
@@ -125,11 +126,12 @@ def embedding_bag(
     starts = None if offsets is None else _as_indices(as_array(offsets))
 
     def lookup(input: jax.Array, weight: jax.Array) -> jax.Array:
+        weight, factors = as_alike(weight, per_sample_weights)
         return ops.embedding_bag(
             input,
             weight,
             starts,
-            as_optional_array(per_sample_weights),
+            factors,
             mode=mode,
             include_last_offset=bool(include_last_offset),
             padding_idx=padding_idx,

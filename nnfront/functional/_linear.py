@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_array, as_optional_array
+from .._arrays import ArrayLike
 from .._ops import ops
+from .._precision.casting import as_alike, as_factor
 
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> jax.Array:
@@ -16,8 +17,7 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
     >>> linear(jnp.ones((8, 3)), jnp.ones((2, 3))).shape
     (8, 2)
     """
-    input, weight = as_array(input), as_array(weight)
-    bias = as_optional_array(bias)
+    input, weight, bias = as_factor(input), as_factor(weight), as_factor(bias)
     if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
         return ops.linear(input, weight, bias)
 
@@ -34,6 +34,11 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
         ) from None
 
 
+def mixed_linear(input: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+    """A linear map amid wide arithmetic. Autocast narrows the product, and nothing around it."""
+    return ops.linear(as_factor(input), as_factor(weight), as_factor(bias)).astype(input.dtype)
+
+
 def bilinear(
     input1: ArrayLike, input2: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
 ) -> jax.Array:
@@ -41,4 +46,4 @@ def bilinear(
 
     The inputs are ``(..., in1)`` and ``(..., in2)``, and ``weight`` is ``(out, in1, in2)``.
     """
-    return ops.bilinear(*map(as_array, (input1, input2, weight)), as_optional_array(bias))
+    return ops.bilinear(*as_alike(input1, input2, weight, bias))

@@ -1,62 +1,10 @@
-"""What the losses and distances share: compiling, broadcasting, reductions and clamps."""
-
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Any
+"""What the losses and distances share: broadcasting, reductions and clamps."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import as_optional_array
-from .._cell_base import unwrap
 from .._ops import ops
-from ._widening import tied_to_empty
-
-
-def fused(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """Compile a function of arrays (or None), whose keyword-only parameters are static.
-
-    It gets its floating-point arrays in one dtype, float32 at the least, and its result is
-    rounded once, to their common dtype.
-    """
-    parameters = inspect.signature(function).parameters.values()
-    static = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
-
-    @functools.wraps(function)
-    def widened(*arrays: Any, **settings: Any) -> jax.Array:
-        floats = [x for x in arrays if is_floating(x)]
-        dtype = jnp.result_type(*floats) if floats else jnp.dtype(jnp.float32)
-        wide = ops.accumulation_dtype(dtype)
-        operands = tuple(x.astype(wide) if is_floating(x) else x for x in arrays)
-        result: jax.Array = ops.call_sharded(functools.partial(function, **settings), operands)
-        return tied_to_empty(result, *floats).astype(dtype)
-
-    compiled = jax.jit(widened, static_argnames=static)
-
-    def call(*arrays: Any, **settings: Any) -> jax.Array:
-        hashable = {name: _as_setting(name, value) for name, value in settings.items()}
-        result: jax.Array = compiled(*map(as_optional_array, arrays), **hashable)
-        return result
-
-    return call
-
-
-def _as_setting(name: str, value: Any) -> Any:
-    value = unwrap(value)
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(
-            f"{name} is fixed when the function is compiled, so it cannot be a traced array. "
-            "Pass a Python number."
-        )
-    if hasattr(value, "__array__"):
-        value = np.asarray(value).tolist()
-    return tuple(value) if isinstance(value, list) else value
-
-
-def is_floating(array: jax.Array | None) -> bool:
-    return array is not None and jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def broadcast(where: str, **arrays: jax.Array) -> list[jax.Array]:
@@ -72,13 +20,13 @@ def broadcast(where: str, **arrays: jax.Array) -> list[jax.Array]:
 
 def broadcast_to_input(where: str, name: str, array: jax.Array, input: jax.Array) -> jax.Array:
     """``array`` in the shape of ``input``, which itself may not grow."""
-    widened, _ = broadcast(where, **{name: array}, input=input)
-    if widened.shape != input.shape:
+    grown, _ = broadcast(where, **{name: array}, input=input)
+    if grown.shape != input.shape:
         raise ValueError(
             f"{where}: {name} of shape {array.shape} does not broadcast to the input's shape "
             f"{input.shape}"
         )
-    return widened
+    return grown
 
 
 def check_same_rank(where: str, **arrays: jax.Array) -> None:

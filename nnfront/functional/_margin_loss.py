@@ -5,10 +5,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_array, as_optional_array
+from .._arrays import ArrayLike, as_array
 from .._ops import ops
+from .._precision.casting import as_precise
 from ._distance import pairwise_distance
-from ._loss_support import at_least, broadcast, check_same_rank, fused, resolve_reduction
+from ._loss_support import at_least, broadcast, check_same_rank, resolve_reduction
+from ._widening import widened
 
 Distance = Callable[[jax.Array, jax.Array], ArrayLike]
 
@@ -30,11 +32,11 @@ def multi_margin_loss(
     The scores x are ``(N, C)`` or ``(C,)``, the target holds the classes y, and ``p`` is 1 or 2.
     """
     reduction = resolve_reduction("multi_margin_loss", reduction, size_average, reduce)
-    input, target = as_array(input), as_array(target)
+    input, target = as_precise(input), as_array(target)
     if input.shape[:-1] in ((), (1,)) and target.shape in ((), (1,)):
         input = input.reshape(*target.shape, input.size)  # One sample is batched if its target is.
     return ops.multi_margin_loss(
-        input, target, as_optional_array(weight), p=p, margin=margin, reduction=reduction
+        input, target, as_precise(weight), p=p, margin=margin, reduction=reduction
     )
 
 
@@ -50,7 +52,7 @@ def multilabel_margin_loss(
     Input and target are both ``(N, C)`` or ``(C,)``. A row's labels end at its first -1.
     """
     reduction = resolve_reduction("multilabel_margin_loss", reduction, size_average, reduce)
-    input, target = as_array(input), as_array(target)
+    input, target = as_precise(input), as_array(target)
     if input.ndim == 0 or target.ndim == 0:
         input, target = jnp.atleast_1d(input), jnp.atleast_1d(target)
     loss, _ = ops.multilabel_margin_loss(input, target, reduction=reduction)
@@ -64,7 +66,7 @@ def _signs(target: jax.Array) -> jax.Array:
     return (wide == 1).astype(int) - (wide == -1)
 
 
-@fused
+@widened()
 def _hinge_embedding(
     input: jax.Array, target: jax.Array, *, margin: float, reduction: str
 ) -> jax.Array:
@@ -86,7 +88,7 @@ def hinge_embedding_loss(
     return _hinge_embedding(input, _signs(as_array(target)), margin=margin, reduction=reduction)
 
 
-@fused
+@widened()
 def _margin_ranking(
     input1: jax.Array, input2: jax.Array, target: jax.Array, *, margin: float, reduction: str
 ) -> jax.Array:
@@ -110,7 +112,7 @@ def margin_ranking_loss(
     return _margin_ranking(input1, input2, target, margin=margin, reduction=reduction)
 
 
-@fused
+@widened()
 def _cosine_embedding(
     input1: jax.Array, input2: jax.Array, target: jax.Array, *, margin: float, reduction: str
 ) -> jax.Array:
@@ -149,7 +151,7 @@ def check_triplet_margin(where: str, margin: float) -> None:
         raise ValueError(f"{where}: margin must be positive, got {margin}")
 
 
-@fused
+@widened()
 def _triplet_hinge(
     near: jax.Array, far: jax.Array, other_far: jax.Array | None, *, margin: float, reduction: str
 ) -> jax.Array:
@@ -174,7 +176,7 @@ def _triplet_loss(
     return _triplet_hinge(near, far, other_far, margin=margin, reduction=reduction)
 
 
-@fused
+@widened()
 def _triplet_with_norm(
     *triplet: jax.Array, margin: float, p: float, eps: float, swap: bool, reduction: str
 ) -> jax.Array:

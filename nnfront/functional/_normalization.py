@@ -12,6 +12,7 @@ import numpy as np
 from .._arrays import ArrayLike, as_array, as_optional_array, detach
 from .._cell_base import CellBase
 from .._ops import ops
+from .._precision.casting import as_precise
 from ._widening import widen, widened
 
 Shape = int | Iterable[int]
@@ -170,7 +171,7 @@ def instance_norm(
     return output
 
 
-@widened("instance_norm")
+@widened(like_input="instance_norm")
 def _instance_norm(
     input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, eps: jax.Array
 ) -> jax.Array:
@@ -200,7 +201,7 @@ def group_norm(
     eps: float = 1e-5,
 ) -> jax.Array:
     """Standardise each of ``num_groups`` groups of channels in each sample of ``(N, C, ...)``."""
-    x, scale, shift = as_array(input), as_optional_array(weight), as_optional_array(bias)
+    x, scale, shift = as_precise(input), as_precise(weight), as_precise(bias)
     _check_channels("group_norm", x, weight=scale, bias=shift)
     check_groups("group_norm", num_groups, x.shape[1])
     if x.size == num_groups:
@@ -211,7 +212,7 @@ def group_norm(
     return _group_norm(x, scale, shift, eps, num_groups=operator.index(num_groups))
 
 
-@widened("group_norm", "num_groups")
+@widened(like_input="group_norm")
 def _group_norm(
     input: jax.Array,
     weight: jax.Array | None,
@@ -251,12 +252,12 @@ def layer_norm(
     >>> layer_norm(jnp.array([0.0, 200.0]), (2,)).round(3)
     Array([-1.,  1.], dtype=float32)
     """
-    x, scale, shift = as_array(input), as_optional_array(weight), as_optional_array(bias)
+    x, scale, shift = as_precise(input), as_precise(weight), as_precise(bias)
     axes = _last_axes("layer_norm", x, normalized_shape, weight=scale, bias=shift)
     return _layer_norm(x, scale, shift, eps, axes=axes)
 
 
-@widened("layer_norm", "axes")
+@widened(like_input="layer_norm")
 def _layer_norm(
     input: jax.Array,
     weight: jax.Array | None,
@@ -278,14 +279,14 @@ def rms_norm(
 
     ``eps`` defaults to the machine epsilon of float32, or of float64 for such input.
     """
-    x, scale = as_array(input), as_optional_array(weight)
+    x, scale = as_precise(input), as_optional_array(weight)
     if scale is not None:  # Unlike the other norms, torch's takes a weight of any precision.
         scale = scale.astype(ops.accumulation_dtype(x.dtype))
     axes = _last_axes("rms_norm", x, normalized_shape, weight=scale)
     return _rms_norm(x, scale, eps, axes=axes)
 
 
-@widened("rms_norm", "axes")
+@widened(like_input="rms_norm")
 def _rms_norm(
     input: jax.Array, weight: jax.Array | None, eps: jax.Array | None, *, axes: tuple[int, ...]
 ) -> jax.Array:
@@ -298,4 +299,4 @@ def local_response_norm(
     input: ArrayLike, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> jax.Array:
     """``input / (k + alpha * m) ** beta``, with ``m`` the mean square of ``size`` channels."""
-    return ops.cross_map_lrn(as_array(input), size=size, alpha=alpha, beta=beta, k=k)
+    return ops.cross_map_lrn(as_precise(input), size=size, alpha=alpha, beta=beta, k=k)

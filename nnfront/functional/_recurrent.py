@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
 from .._packed import PackedSequence, adopt_packed
+from .._precision.casting import as_factor
 from ._dropout import dropout
+from ._linear import mixed_linear
 
 GATE_COUNTS = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
@@ -34,10 +36,10 @@ def _widen(arrays: Any) -> Any:
 
 
 def _step(mode: str, weights: Weights, input_gates: jax.Array, state: State) -> State:
-    hidden_gates = ops.linear(state[0], weights.weight_hh, weights.bias_hh)
+    hidden_gates = mixed_linear(state[0], weights.weight_hh, weights.bias_hh)
     if mode == "LSTM":
         h, c, _ = ops.fused_lstm_cell(input_gates, hidden_gates, state[1])
-        return (h if weights.weight_hr is None else ops.linear(h, weights.weight_hr), c)
+        return (h if weights.weight_hr is None else mixed_linear(h, weights.weight_hr), c)
     if mode == "GRU":
         return (ops.fused_gru_cell(input_gates, hidden_gates, state[0])[0],)
     activation = jnp.tanh if mode == "RNN_TANH" else ops.threshold
@@ -49,6 +51,12 @@ def _state_sizes(mode: str, weights: Weights) -> tuple[int, ...]:
     return (output_size, gate_rows // 4) if mode == "LSTM" else (output_size,)
 
 
+def _check_dtype(where: str, input: jax.Array, **others: jax.Array) -> None:
+    """Under autocast, weights and states stay as they are until they enter a product."""
+    factors = {name: as_factor(array) for name, array in others.items()}
+    ops.check_same_dtype(where, input=input, **factors)
+
+
 def _check_input(where: str, input: jax.Array, weights: Weights, ranks: tuple[int, ...]) -> None:
     size = weights.weight_ih.shape[1]
     if input.ndim not in ranks or input.shape[-1] != size:
@@ -56,7 +64,7 @@ def _check_input(where: str, input: jax.Array, weights: Weights, ranks: tuple[in
             f"{where}: expected input with {' or '.join(map(str, ranks))} axes, the last of "
             f"input_size={size}, got shape {input.shape}"
         )
-    ops.check_same_dtype(where, input=input, weight=weights.weight_ih)
+    _check_dtype(where, input, weight=weights.weight_ih)
 
 
 def _initial_state(
@@ -69,7 +77,7 @@ def _initial_state(
     state = tuple(map(as_array, hx)) if len(sizes) == 2 else (as_array(hx),)
     names = ("hx[0]", "hx[1]") if len(sizes) == 2 else ("hx",)
     for name, array, size in zip(names, state, sizes, strict=True):
-        ops.check_same_dtype(where, input=input, hx=array)
+        _check_dtype(where, input, hx=array)
         if array.shape != (*leading, size):
             raise ValueError(
                 f"{where}: for input of shape {input.shape}, {name} must have shape "
@@ -88,7 +96,7 @@ def _start(mode: str, weights: Weights, input: jax.Array, state: State | None) -
 
 def recurrent_cell(where: str, mode: str, input: ArrayLike, hx: Any, weights: Weights) -> Any:
     """One step on ``(batch, features)`` or ``(features,)``. Returns ``h``, or ``(h, c)``."""
-    input = as_array(input)
+    input = as_factor(input)
     _check_input(where, input, weights, ranks=(1, 2))
     state = _initial_state(where, hx, input, input.shape[:-1], _state_sizes(mode, weights))
     state = _run_cell(mode, input, state, weights)
@@ -98,7 +106,7 @@ def recurrent_cell(where: str, mode: str, input: ArrayLike, hx: Any, weights: We
 @partial(jax.jit, static_argnums=0)
 def _run_cell(mode: str, input: jax.Array, state: State | None, weights: Weights) -> Any:
     batch, state, weights = _widen((jnp.atleast_2d(input), state, weights))
-    input_gates = ops.linear(batch, weights.weight_ih, weights.bias_ih)
+    input_gates = mixed_linear(batch, weights.weight_ih, weights.bias_ih)
     state = _step(mode, weights, input_gates, _start(mode, weights, batch, state))
     return tuple((x if input.ndim == 2 else x[0]).astype(input.dtype) for x in state)
 
@@ -118,9 +126,9 @@ def recurrent_layers(
     """
     input = adopt_packed(input)
     if isinstance(input, PackedSequence):
-        values, lengths, time_axis = as_array(input.padded), input.lengths, 0
+        values, lengths, time_axis = as_factor(input.padded), input.lengths, 0
     else:
-        values, lengths = as_array(input), None
+        values, lengths = as_factor(input), None
         time_axis = 1 if batch_first and values.ndim == 3 else 0
     first, directions = layers[0][0], len(layers[0])
     _check_input(where, values, first, ranks=(2, 3) if lengths is None else (3,))
@@ -189,6 +197,6 @@ def _scan(
         return new, new[0]
 
     # One large product for all steps is much faster than a small one in each.
-    input_gates = ops.linear(steps, weights.weight_ih, weights.bias_ih)
+    input_gates = mixed_linear(steps, weights.weight_ih, weights.bias_ih)
     start = _start(mode, weights, steps[0], state)
     return jax.lax.scan(advance, start, (jnp.arange(len(steps)), input_gates), reverse=reverse)

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
-from ._loss_support import at_least_unseen, broadcast, fused, resolve_reduction
+from ._loss_support import at_least_unseen, broadcast, resolve_reduction
+from ._widening import widened
 
 
 def _compared(where: str, input: ArrayLike, target: ArrayLike) -> tuple[jax.Array, jax.Array]:
@@ -32,7 +33,7 @@ def _weighted(where: str, losses: jax.Array, input: jax.Array, weight: jax.Array
     return losses * jnp.broadcast_to(weight, losses.shape)
 
 
-@fused
+@widened()
 def _error(
     input: jax.Array,
     target: jax.Array,
@@ -86,7 +87,7 @@ def mse_loss(
     return _error(input, target, weight, op=ops.mse_loss, reduction=reduction)
 
 
-@fused
+@widened()
 def _smooth_l1(input: jax.Array, target: jax.Array, *, beta: float, reduction: str) -> jax.Array:
     operands = broadcast("smooth_l1_loss", input=input, target=target)
     if beta == 0:
@@ -108,7 +109,7 @@ def smooth_l1_loss(
     return _smooth_l1(input, target, beta=beta, reduction=reduction)
 
 
-@fused
+@widened()
 def _huber(
     input: jax.Array, target: jax.Array, weight: jax.Array | None, *, delta: float, reduction: str
 ) -> jax.Array:
@@ -140,7 +141,7 @@ def huber_loss(
     return _huber(input, target, weight, delta=delta, reduction=reduction)
 
 
-@fused
+@widened()
 def _poisson(
     input: jax.Array, target: jax.Array, *, log_input: bool, full: bool, eps: float, reduction: str
 ) -> jax.Array:
@@ -195,7 +196,7 @@ def _aligned_variance(var: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return var
 
 
-@fused
+@widened()
 def _gaussian(
     input: jax.Array, target: jax.Array, var: jax.Array, *, full: bool, eps: float, reduction: str
 ) -> jax.Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
+from .._precision.casting import as_alike, as_precise
 from ._avg_pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 
 Size = int | Sequence[int] | None
@@ -66,6 +67,7 @@ def interpolate(
 
     if mode == "area":
         return _AREA_POOLS[input.ndim](input, output_size)
+    input = as_precise(input)
     if mode in _PLAIN_MODES:
         return _nearest(input, output_size, scales, exact=mode == "nearest-exact")
     settings = {"output_size": output_size, "scales": scales, "align_corners": bool(align_corners)}
@@ -195,8 +197,7 @@ def grid_sample(
     2.5
     """
     return ops.grid_sample(
-        as_array(input),
-        as_array(grid),
+        *as_alike(input, grid),
         mode=mode,
         padding_mode=padding_mode,
         align_corners=bool(align_corners),

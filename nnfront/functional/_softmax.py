@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .._arrays import ArrayLike, DType, as_array, resolve_dtype
+from .._precision.casting import as_precise
 from .._random import next_key
 from ._widening import widened
 
@@ -25,7 +26,7 @@ def _checked_axis(where: str, input: jax.Array, dim: int) -> int | tuple[()]:
 def _prepare(
     where: str, input: ArrayLike, dim: int | None, stacklevel: int, dtype: DType | None
 ) -> tuple[jax.Array, int | tuple[()]]:
-    x = as_array(input)
+    x = as_precise(input)
     if dim is None:
         dim = 0 if x.ndim in (0, 1, 3) else 1
         warnings.warn(
@@ -50,7 +51,7 @@ def softmax(
     return _softmax(x, axis=axis)
 
 
-@widened("softmax", "axis")
+@widened(like_input="softmax")
 def _softmax(input: jax.Array, *, axis: int | tuple[()]) -> jax.Array:
     return jax.nn.softmax(input, axis)
 
@@ -71,7 +72,7 @@ def log_softmax(
     return _log_softmax(x, axis=axis)
 
 
-@widened("log_softmax", "axis")
+@widened(like_input="log_softmax")
 def _log_softmax(input: jax.Array, *, axis: int | tuple[()]) -> jax.Array:
     return jax.nn.log_softmax(input, axis)
 
@@ -86,12 +87,12 @@ def gumbel_softmax(
     """
     if eps != 1e-10:
         warnings.warn("gumbel_softmax: eps is deprecated and has no effect.", stacklevel=2)
-    x = as_array(logits)
+    x = as_precise(logits)
     axis = _checked_axis("gumbel_softmax", x, dim)
     return _gumbel_softmax(x, next_key(), as_array(tau), hard=bool(hard), axis=axis)
 
 
-@widened("gumbel_softmax", "hard", "axis")
+@widened(like_input="gumbel_softmax")
 def _gumbel_softmax(
     input: jax.Array, key: jax.Array, tau: jax.Array, *, hard: bool, axis: int | tuple[()]
 ) -> jax.Array:

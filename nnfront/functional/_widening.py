@@ -1,12 +1,18 @@
 """Compiles plain ``jnp`` arithmetic so that it runs in float32 for bfloat16 and float16."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
+from .._arrays import as_optional_array
+from .._cell_base import unwrap
 from .._ops import ops
+from .._precision.casting import as_precise
 
 Arithmetic = Callable[..., jax.Array]
 
@@ -26,19 +32,58 @@ def tied_to_empty(result: jax.Array, *operands: jax.Array) -> jax.Array:
     return result
 
 
-def widened(where: str, *static: str) -> Callable[[Arithmetic], Arithmetic]:
-    """Compile a function of a floating-point input, and round its result once, to that dtype.
+def widened(like_input: str | None = None) -> Callable[[Arithmetic], Arithmetic]:
+    """Compile a function of arrays (or None), whose keyword-only parameters are static.
 
-    ``where`` is the name that errors give, and ``static`` names keywords that are not traced.
+    It gets its floating-point operands in one dtype, float32 at the least, and its result is
+    rounded once, to their common dtype. Under autocast they count as float32.
+
+    With ``like_input``, the name that errors give, the first array is the only operand. It must be
+    floating-point, and the result has its dtype, under autocast too.
     """
+    count = 1 if like_input else None
 
     def decorate(function: Arithmetic) -> Arithmetic:
-        @functools.wraps(function)
-        def program(input: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
-            ops.check_floating(where, input=input)
-            result = function(widen(input), *args, **kwargs)
-            return tied_to_empty(result, input).astype(input.dtype)
+        parameters = inspect.signature(function).parameters.values()
+        static = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
 
-        return jax.jit(program, static_argnames=static)
+        def program(operands: list[Any], others: tuple[Any, ...], **settings: Any) -> jax.Array:
+            if like_input:
+                ops.check_floating(like_input, input=operands[0])
+            else:
+                operands = [as_precise(x) for x in operands]
+            floats = [x for x in operands if is_floating(x)]
+            dtype = jnp.result_type(*floats) if floats else jnp.dtype(jnp.float32)
+            wide = ops.accumulation_dtype(dtype)
+            arrays = (*(x.astype(wide) if is_floating(x) else x for x in operands), *others)
+            result: jax.Array = ops.call_sharded(functools.partial(function, **settings), arrays)
+            return tied_to_empty(result, *floats).astype(dtype)
+
+        program.__name__ = function.__name__
+        compiled = jax.jit(program, static_argnames=static)
+
+        def call(*arrays: Any, **settings: Any) -> jax.Array:
+            operands = [as_optional_array(x) for x in arrays[:count]]
+            hashable = {name: _as_setting(name, value) for name, value in settings.items()}
+            result: jax.Array = compiled(operands, arrays[len(operands) :], **hashable)
+            return result
+
+        return call
 
     return decorate
+
+
+def _as_setting(name: str, value: Any) -> Any:
+    value = unwrap(value)
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is fixed when the function is compiled, so it cannot be a traced array. "
+            "Pass a Python number."
+        )
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    return tuple(value) if isinstance(value, list) else value
+
+
+def is_floating(array: jax.Array | None) -> bool:
+    return array is not None and jnp.issubdtype(array.dtype, jnp.floating)
