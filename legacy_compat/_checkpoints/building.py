@@ -20,7 +20,8 @@ from .placeholders import (
 )
 from .records import Global, Record, optimizer_state
 from .sparse import SavedSparse
-from .tensors import Array, Storage, Tensor, read_in_parallel
+from .storage import Array, Storage, read_in_parallel
+from .tensors import Tensor
 from .walking import is_tensor
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})

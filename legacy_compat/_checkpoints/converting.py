@@ -21,7 +21,8 @@ from .limits import Allowance, byte_allowance, value_allowance
 from .modules.saved import is_module
 from .records import Global, Record
 from .sparse import SavedSparse
-from .tensors import Array, Tensor
+from .storage import Array
+from .tensors import Tensor
 from .walking import Walker, is_tensor, key_text
 
 _PIECE_BYTES = 2**24

@@ -22,6 +22,14 @@ def truncated(cause: str) -> CheckpointError:
     return Truncated(f"the file is truncated: {cause}. Download or copy it again.")
 
 
+def not_a_checkpoint(kind: str, member_names: list[str]) -> CheckpointError:
+    listed = ", ".join(member_names[:5]) + (", ..." if len(member_names) > 5 else "")
+    return CheckpointError(
+        f"this {kind} archive is not a checkpoint: it holds {listed or 'nothing'}. "
+        "If one of those is the checkpoint, unpack it first."
+    )
+
+
 def printable(text: str, limit: int = 200) -> str:
     """Shorten text from a file, and escape whatever a terminal would act on."""
     if len(text) > limit:

@@ -1,11 +1,10 @@
 """What the readers make of a file: plain data, unread tensors, and inert records of the rest."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from .errors import CheckpointError, damaged
-from .limits import Allowance, KeyGuard, byte_allowance, value_allowance
-from .source import Scratch
+from .errors import damaged
+from .limits import Allowance
 from .tensors import Tensor
 
 
@@ -59,53 +58,6 @@ def module_record(
     """A module from another format, laid out as torch pickles its own."""
     tables = zip(MEMBER_TABLES, (parameters or {}, buffers or {}, children or {}), strict=True)
     return Record(name, state=attributes | dict(tables))
-
-
-@dataclass
-class Reading:
-    """What the parts of one file share while it is read."""
-
-    file_size: int
-    scratch: Scratch
-    names: set[str] = field(default_factory=set)
-    is_python2: bool = False
-
-    def __post_init__(self) -> None:
-        self.bytes = byte_allowance(self.file_size)
-        self.values = value_allowance(self.file_size)
-        self.keys = KeyGuard(self.values)
-
-    def admit(self, text: bytes) -> bytes:
-        """Pay for JSON or code by its punctuation, before a library parses all of it at once."""
-        self.values.spend(sum(map(text.count, (b",", b"[", b"{", b'"', b"\n"))), "its text")
-        return text
-
-
-@dataclass
-class Checkpoint:
-    """A parsed file. Its tensors can be read for as long as the file is open."""
-
-    content: Any
-    format: str
-    era: str
-    file_size: int = 0
-
-
-def not_a_checkpoint(kind: str, member_names: list[str]) -> CheckpointError:
-    listed = ", ".join(member_names[:5]) + (", ..." if len(member_names) > 5 else "")
-    return CheckpointError(
-        f"this {kind} archive is not a checkpoint: it holds {listed or 'nothing'}. "
-        "If one of those is the checkpoint, unpack it first."
-    )
-
-
-def decode_text(data: bytes) -> str:
-    """A Python 2 or Lua string as text. ``encode_text`` gives back its exact bytes."""
-    return data.decode("utf-8", "surrogateescape")
-
-
-def encode_text(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
 
 
 def optimizer_state(record: Record, values: Allowance) -> dict[Any, Any] | None:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .errors import damaged
-from .tensors import Array, Tensor
+from .storage import Array
+from .tensors import Tensor
 
 # Whether each compressed layout compresses its columns, and whether it holds blocks.
 COMPRESSED_LAYOUTS = {

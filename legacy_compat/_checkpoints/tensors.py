@@ -1,77 +1,19 @@
 """Tensors that are still in their file: checked against their storage, and read on demand."""
 
 import math
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from . import checksums
 from .errors import damaged
 from .limits import MAX_DIMENSIONS
 from .source import Source
+from .storage import Array, Storage
 
-Array: TypeAlias = NDArray[Any]
-
-_READ_BYTES = 2**20  # Small enough to be in the processor's cache still for the checksum.
-_PARALLEL_BYTES = 2**18
-_THREADS = 4
 _GAP_BYTES = 2**14  # Reading this much that is not needed costs about as much as a seek.
-
-
-@dataclass(eq=False)
-class Storage:
-    """The bytes that one or more tensors view. In a stream, ``data`` is found after them."""
-
-    nbytes: int
-    data: Source | None = None
-    checksum: int | None = None
-    big_endian: bool = False
-
-    def read(self, start: int, size: int) -> Array:
-        """Read some bytes. The first read checks all of the storage against its checksum."""
-        if size == self.nbytes > checksums.PART_BYTES and self._source().is_on_disk:
-            return read_in_parallel([self])[self]
-        buffer = np.empty(size, np.uint8)
-        if size == self.nbytes:
-            self.verify(self.fill(buffer, 0, size))
-            return buffer
-        if self.checksum is not None:
-            view = memoryview(bytearray(min(_READ_BYTES, self.nbytes)))
-            pieces = (view[: self.nbytes - at] for at in range(0, self.nbytes, _READ_BYTES))
-            self.verify(self._read_through(pieces, 0))
-        self._source().read_into(start, buffer.data)
-        return buffer
-
-    def fill(self, buffer: Array, start: int, end: int) -> int:
-        """Read a stretch into the same stretch of ``buffer``, and return its checksum."""
-        view = buffer.data[:end]
-        pieces = (view[at : at + _READ_BYTES] for at in range(start, end, _READ_BYTES))
-        return self._read_through(pieces, start)
-
-    def verify(self, checksum: int) -> None:
-        if self.checksum not in (None, checksum):
-            raise damaged("a tensor's data does not match its checksum")
-        self.checksum = None
-
-    def _read_through(self, pieces: Iterator[memoryview], position: int) -> int:
-        checksum = 0
-        for piece in pieces:
-            self._source().read_into(position, piece)
-            position += len(piece)
-            if self.checksum is not None:
-                checksum = zlib.crc32(piece, checksum)
-        return checksum
-
-    def _source(self) -> Source:
-        if self.data is None:
-            raise damaged("a tensor's data is missing")
-        return self.data
 
 
 @dataclass(eq=False)
@@ -93,9 +35,17 @@ class Tensor:
         return cls(storage, dtype, 0, (storage.nbytes // dtype.itemsize,), (1,))
 
     @classmethod
+    def stored_in(cls, data: Source, dtype: np.dtype[Any]) -> "Tensor":
+        """A stretch of a file, as a vector."""
+        return cls.over(Storage(data.size, data), dtype)
+
+    @classmethod
     def holding(cls, array: Array) -> "Tensor":
-        storage = Storage(array.nbytes, Source.of_bytes(array.tobytes()))
-        return cls.over(storage, array.dtype).reshaped(array.shape)
+        return cls.stored_in(Source.of_bytes(array.tobytes()), array.dtype).reshaped(array.shape)
+
+    @classmethod
+    def empty(cls, dtype: DTypeLike) -> "Tensor":
+        return cls.holding(np.empty(0, dtype))
 
     @property
     def size(self) -> int:
@@ -199,28 +149,6 @@ class Tensor:
             replace(self, shape=(*before, middle, *after)),
             replace(self, shape=(*before, length - middle, *after), start=start),
         )
-
-
-def read_in_parallel(storages: Iterable[Storage]) -> dict[Storage, Array]:
-    """Read those that gain by it. Copying, page faults and checksums all run outside the GIL."""
-    large = [s for s in storages if s.nbytes >= _PARALLEL_BYTES and s.data and s.data.is_on_disk]
-    buffers = {storage: np.empty(storage.nbytes, np.uint8) for storage in large}
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        jobs = {
-            storage: [pool.submit(storage.fill, buffer, *part) for part in _parts(storage.nbytes)]
-            for storage, buffer in buffers.items()
-        }
-        for storage, parts in jobs.items():
-            storage.verify(checksums.join(part.result() for part in parts))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return buffers
-
-
-def _parts(size: int) -> Iterator[tuple[int, int]]:
-    """Stretches that cover ``size`` bytes, of which only the first may be short."""
-    return pairwise([0, *reversed(range(size, 0, -checksums.PART_BYTES))])
 
 
 def sizes(numbers: Any) -> tuple[int, ...]:

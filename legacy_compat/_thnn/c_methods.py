@@ -11,7 +11,7 @@ import jax
 from .activations import THRESHOLD
 from .c_modules import CModule
 from .calling import Arguments, Body, check_writable, declare, write
-from .convolutions import COL2IM, IM2COL
+from .columns import COL2IM, IM2COL
 from .pair import SCRATCH_NAMES, check_shapes, read_array
 from .table import PAIRS
 

@@ -1,4 +1,4 @@
-"""THNN's convolutions, and the two halves that it built them from."""
+"""THNN's convolutions."""
 
 import itertools
 import math
@@ -213,56 +213,9 @@ def _transposed(dims: int) -> Pair:
     return Pair(convolution.name, forward, backward_3d, _WITH_FINPUT, gradients=_GRADIENTS)
 
 
-def _im2col(
-    self: jax.Array, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
-) -> jax.Array:
-    sizes = {"dilation": dilation, "padding": padding, "stride": stride}
-    return ops.im2col(self, kernel_size=kernel_size, **sizes)
-
-
-def _im2col_backward(
-    grad_output: jax.Array,
-    input_size: Sequence[int],
-    kernel_size: Sizes,
-    dilation: Sizes,
-    padding: Sizes,
-    stride: Sizes,
-) -> Any:
-    ops.is_batched("im2col", grad_output, 1)
-    window = ops.as_sizes("im2col", "kernel_size", kernel_size, 2, minimum=1)
-    *batch, rows, _ = grad_output.shape
-    shape = (*batch, rows // math.prod(window), *input_size)
-    sizes = {"dilation": dilation, "padding": padding, "stride": stride}
-    return ops.im2col.backward(grad_output, input_shape=shape, kernel_size=window, **sizes)
-
-
-def _col2im(
-    self: jax.Array,
-    output_size: Sizes,
-    kernel_size: Sizes,
-    dilation: Sizes,
-    padding: Sizes,
-    stride: Sizes,
-) -> jax.Array:
-    sizes = {"dilation": dilation, "padding": padding, "stride": stride}
-    return ops.col2im(self, output_size=output_size, kernel_size=kernel_size, **sizes)
-
-
-def _col2im_backward(
-    grad_output: jax.Array, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
-) -> Any:
-    ops.is_batched("col2im", grad_output, 2)
-    sizes = {"kernel_size": kernel_size, "dilation": dilation, "padding": padding, "stride": stride}
-    return ops.col2im.backward(grad_output, output_size=grad_output.shape[-2:], **sizes)
-
-
 PAIRS = (
     *(_plain(dims) for dims in (2, 3)),
     *(_dilated(_Convolution(f"conv_dilated{dims}d", dims)) for dims in (2, 3)),
     _dilated(_Convolution("conv_depthwise2d", 2, depthwise=True)),
     *(_transposed(dims) for dims in (2, 3)),
 )
-
-# Only the C API has these.
-IM2COL = Pair("im2col", _im2col, _im2col_backward)
-COL2IM = Pair("col2im", _col2im, _col2im_backward)

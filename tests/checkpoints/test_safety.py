@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import legacy_compat
-from legacy_compat._checkpoints import CheckpointError, Placeholder, limits, records
+from legacy_compat._checkpoints import CheckpointError, Placeholder, limits, reading
 
 from .files import (
     SIX,
@@ -185,8 +185,8 @@ def test_the_stated_limits():
 
 @pytest.fixture
 def low_limits(monkeypatch):
-    monkeypatch.setattr(records, "byte_allowance", lambda _: limits.Allowance(10**5, "bytes"))
-    monkeypatch.setattr(records, "value_allowance", lambda _: limits.Allowance(10**4, "values"))
+    monkeypatch.setattr(reading, "byte_allowance", lambda _: limits.Allowance(10**5, "bytes"))
+    monkeypatch.setattr(reading, "value_allowance", lambda _: limits.Allowance(10**4, "values"))
 
 
 ZEROS = np.zeros(10**5, np.float32)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import IO, TypeAlias
 
 from ..errors import CheckpointError, blaming, damaged, truncated
-from ..records import Checkpoint, Reading
+from ..reading import Checkpoint, Reading
 from ..source import Scratch, Source
 from . import legacy_stream, safetensors_file, tar, torch7, torch_zip
 

@@ -1,7 +1,7 @@
 """The format of ``torch.save`` up to 1.5: five pickles, then the data of each storage."""
 
 from ..errors import CheckpointError, damaged
-from ..records import Checkpoint, Reading
+from ..reading import Checkpoint, Reading
 from ..source import Source
 from .storages import StorageTable
 from .unpickler import unpickle

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import damaged
-from ..records import Global, Reading, Record, encode_text
-from ..tensors import Array, sizes
+from ..reading import Reading, encode_text
+from ..records import Global, Record
+from ..storage import Array
+from ..tensors import sizes
 from .python_names import Args, Call
 
 _TYPE_CODE = re.compile(r"b1|[iu][1248]|f[248]|c8|c16|O[48]|[SU][1-9][0-9]{0,7}")

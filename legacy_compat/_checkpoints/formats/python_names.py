@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ..limits import MAX_NAME_LENGTH
-from ..records import Global, Reading, Record
+from ..reading import Reading
+from ..records import Global, Record
 
 Args: TypeAlias = tuple[Any, ...]
 Call: TypeAlias = Callable[[Reading, Args], Any]

@@ -7,9 +7,9 @@ from nnfront._saving import join_structure
 
 from ..dtypes import SAFETENSORS_DTYPES
 from ..errors import CheckpointError, damaged
-from ..records import Checkpoint, Reading
+from ..reading import Checkpoint, Reading
 from ..source import Source
-from ..tensors import Storage, Tensor, sizes
+from ..tensors import Tensor, sizes
 
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
@@ -31,7 +31,7 @@ def read(source: Source, reading: Reading) -> Checkpoint:
         if entry["data_offsets"] != [end, end + data.size]:
             raise damaged(f"the offsets of {name} do not fit its shape and its neighbours")
         end += data.size
-        tensors[name] = Tensor.over(Storage(data.size, data), dtype).reshaped(shape)
+        tensors[name] = Tensor.stored_in(data, dtype).reshaped(shape)
     if source.left:
         raise damaged(f"{source.left:,} bytes follow its last tensor")
     try:

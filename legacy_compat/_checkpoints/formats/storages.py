@@ -4,7 +4,8 @@ from typing import Any
 
 from ..errors import damaged
 from ..records import Global
-from ..tensors import Storage, Tensor, sizes
+from ..storage import Storage
+from ..tensors import Tensor, sizes
 from .torch_names import storage_dtype
 
 

@@ -3,13 +3,12 @@
 import tarfile
 from typing import Any
 
-import numpy as np
-
-from ..errors import damaged, truncated
+from ..errors import damaged, not_a_checkpoint, truncated
 from ..limits import MAX_DIMENSIONS
-from ..records import Checkpoint, Global, Reading, not_a_checkpoint
+from ..reading import Checkpoint, Reading
+from ..records import Global
 from ..source import Source
-from ..tensors import Storage, Tensor, sizes
+from ..tensors import Tensor, sizes
 from .torch_names import TENSOR_CLASSES, storage_dtype
 from .unpickler import unpickle
 
@@ -59,7 +58,7 @@ def _read_storages(source: Source, reading: Reading) -> dict[str, Tensor]:
             case (int(key), _, Global() as cls):
                 dtype = storage_dtype(cls)
                 data = source.take(sizes(source.unpack("<q"))[0] * dtype.itemsize)
-                storages[str(key)] = Tensor.over(Storage(data.size, data), dtype)
+                storages[str(key)] = Tensor.stored_in(data, dtype)
             case _:
                 raise damaged("a storage is in no known form")
     for view in unpickle(source, reading):
@@ -79,7 +78,7 @@ def _read_tensors(
         match unpickle(source, reading), source.unpack("<i4x"):
             case (int(key), None, Global(name)), (0,) if name in TENSOR_CLASSES:
                 source.take(8)  # The offset into a storage that it does not have.
-                tensors[str(key)] = Tensor.holding(np.empty(0, TENSOR_CLASSES[name]))
+                tensors[str(key)] = Tensor.empty(TENSOR_CLASSES[name])
             case (int(key), int(storage), _), (rank,) if 0 <= rank <= MAX_DIMENSIONS:
                 shape, strides = source.unpack(f"<{rank}q"), source.unpack(f"<{rank}q")
                 (offset,) = source.unpack("<q")

@@ -9,9 +9,10 @@ from ..dtypes import CLASS_DTYPES
 from ..errors import CheckpointError, Truncated, damaged
 from ..limits import MAX_DIMENSIONS, MAX_NAME_LENGTH, Recursion, unwind
 from ..lua.translation import translate
-from ..records import Checkpoint, Reading, Record, decode_text
+from ..reading import Checkpoint, Reading, decode_text
+from ..records import Record
 from ..source import Source
-from ..tensors import Storage, Tensor
+from ..tensors import Tensor
 
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN, _FUNCTION = range(7)
 _SHARED_FUNCTIONS = (7, 8)
@@ -69,7 +70,7 @@ class _Binary:
         if dtype == np.int64 and self._long_code == "i":
             return Tensor.holding(np.frombuffer(self.source.read(4 * count), "<i4").astype(dtype))
         data = self.source.take(count * dtype.itemsize)
-        return Tensor.over(Storage(data.size, data), dtype)
+        return Tensor.stored_in(data, dtype)
 
     def finish(self) -> None:
         if self.source.left:
@@ -218,7 +219,7 @@ class _Parser:
         (offset,) = self._fields.longs(1)
         storage = yield self._value()
         if rank == 0:
-            return Tensor.holding(np.empty(0, dtype))
+            return Tensor.empty(dtype)
         if type(storage) is not Tensor or storage.dtype != dtype:
             raise damaged(f"a {dtype} tensor has no storage of that type")
         return storage.view(offset - 1, shape, strides)

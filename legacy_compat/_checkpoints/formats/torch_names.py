@@ -9,7 +9,8 @@ import numpy as np
 
 from ..dtypes import CLASS_DTYPES, DTYPES
 from ..errors import CheckpointError, damaged
-from ..records import Global, Reading, Record
+from ..reading import Reading
+from ..records import Global, Record
 from ..sparse import COMPRESSED_LAYOUTS, SavedSparse
 from ..tensors import Tensor, sizes
 from .python_names import Args, Call
@@ -71,7 +72,7 @@ def _old_view(storage: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
 
 
 def _empty(dtype: np.dtype[Any], reading: Reading, args: Args) -> Any:
-    return NotImplemented if args else Tensor.holding(np.empty(0, dtype))
+    return NotImplemented if args else Tensor.empty(dtype)
 
 
 def _tensor_v1(reading: Reading, args: Args) -> Tensor:
@@ -79,7 +80,7 @@ def _tensor_v1(reading: Reading, args: Args) -> Tensor:
         case (Tensor() as storage, offset, shape, strides):
             return _old_view(storage, offset, shape, strides)
         case (None, _, _, _):
-            return Tensor.holding(np.empty(0, np.float32))
+            return Tensor.empty(np.float32)
     raise damaged("a tensor is in no known form")
 
 
@@ -106,7 +107,7 @@ def _tensor_v3(reading: Reading, args: Args) -> Any:
 def _variable(trainable: bool, reading: Reading, args: Args) -> Any:
     match args[:2]:
         case ():
-            return replace(Tensor.holding(np.empty(0, np.float32)), requires_grad=trainable)
+            return replace(Tensor.empty(np.float32), requires_grad=trainable)
         case (Tensor() | SavedSparse() as data,):
             return replace(data, requires_grad=trainable)
         case (Tensor() | SavedSparse() as data, bool(requires_grad)):

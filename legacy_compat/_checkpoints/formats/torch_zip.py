@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..errors import damaged
-from ..records import Checkpoint, Reading, not_a_checkpoint
+from ..errors import damaged, not_a_checkpoint
+from ..reading import Checkpoint, Reading
 from ..source import Source
 from . import torchscript
 from .storages import StorageTable

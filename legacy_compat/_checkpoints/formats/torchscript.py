@@ -8,7 +8,8 @@ from typing import Any
 from ..dtypes import CLASS_DTYPES
 from ..errors import damaged
 from ..limits import MAX_MODULE_NESTING, MAX_NAME_LENGTH, too_deep
-from ..records import Reading, Record, decode_text, module_record
+from ..reading import Reading, decode_text
+from ..records import Record, module_record
 from ..tensors import Tensor
 from .zip_archive import ZipArchive
 

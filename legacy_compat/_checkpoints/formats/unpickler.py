@@ -14,14 +14,14 @@ from typing import IO, Any, cast
 
 from ..errors import CheckpointError, damaged
 from ..limits import MAX_NAME_LENGTH
-from ..records import Global, Reading, Record, decode_text
+from ..reading import Reading, decode_text
+from ..records import Global, Record
 from ..source import Source
 from ..tensors import Tensor
 from . import numpy_names, python_names, torch_names
 
 # The allow-list. A function returns NotImplemented to leave its call as a record.
 CALLS = python_names.CALLS | numpy_names.CALLS | torch_names.CALLS
-_FINISHERS = numpy_names.FINISHERS
 
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _BLOCK_BYTES = 2**12
@@ -250,9 +250,9 @@ class _Machine:
 
     def _finish(self, record: Record) -> Any:
         """Replace the record of a NumPy object, which is known only once it has its state."""
-        if record.name not in _FINISHERS:
+        if record.name not in numpy_names.FINISHERS:
             return record
-        value = _FINISHERS[record.name](self._reading, record)
+        value = numpy_names.FINISHERS[record.name](self._reading, record)
         if value is NotImplemented:
             return record
         if record in self._memo_indices:

@@ -4,9 +4,9 @@ import zipfile
 import zlib
 
 from ..errors import CheckpointError, damaged, truncated
-from ..records import Reading
+from ..reading import Reading
 from ..source import Source
-from ..tensors import Storage
+from ..storage import Storage
 
 _LOCAL_HEADER = "<4s22xHH"
 

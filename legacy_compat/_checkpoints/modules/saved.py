@@ -39,9 +39,9 @@ class SavedModules:
         self._measure(record, 0)
         return self._opened[record]
 
-    def state_dict(self, record: Record, prefix: str = "") -> dict[str, Any]:
+    def state_dict(self, record: Record) -> dict[str, Any]:
         state: dict[str, Any] = {}
-        self._add_state(record, prefix, state)
+        self._add_state(record, "", state)
         return state
 
     def _add_state(self, record: Record, prefix: str, state: dict[str, Any]) -> None:
