@@ -96,7 +96,10 @@ class _Broadcasting:
     def __init__(self, combine: Callable[[Array, Array], Array]) -> None:
         self.combine = combine
 
-    def __call__(self, a: Array, b: Array, *, legacy_broadcast: bool, axis: int) -> Array:
+    def __call__(self, a: Array, b: Array, *, legacy_broadcast: bool | None, axis: int) -> Array:
+        if legacy_broadcast is None:
+            # c10 had it on by default. With no axis, NumPy's rule takes all that c10's did.
+            legacy_broadcast = axis != -1
         if not legacy_broadcast:
             _require(axis == -1, f"c10: axis={axis} needs legacy_broadcast=True")
             return self.combine(*jnp.broadcast_arrays(a, b))
@@ -110,8 +113,12 @@ class _Broadcasting:
 
 def _binary(name: str, combine: Callable[[Array, Array], Array]) -> ops.Op[Array]:
     @ops.define(f"c10.{name}")
-    def op(a: Array, b: Array, *, legacy_broadcast: bool = False, axis: int = -1) -> None:
-        """Broadcasts as NumPy does, or with ``legacy_broadcast`` puts ``b`` at ``a``'s ``axis``."""
+    def op(a: Array, b: Array, *, legacy_broadcast: bool | None = None, axis: int = -1) -> None:
+        """Combine elementwise, broadcasting as NumPy does.
+
+        With an ``axis`` or ``legacy_broadcast=True``, ``b`` is placed at that axis of ``a``, by
+        default at its end, and the result has the shape of ``a``.
+        """
         ops.check_same_dtype(f"c10.{name}", a=a, b=b)
 
     ops.register(op, _Broadcasting, args=(combine,))
@@ -177,7 +184,7 @@ def batch_matmul(
 
 
 @_op("cast")
-def cast(input: Array, *, to: Any) -> Array:
+def cast(input: Array, *, to: Any = "float") -> Array:
     """Convert to a dtype, or to one of Caffe2's data types by its name or number."""
     return input.astype(_dtype(to))
 
@@ -277,7 +284,12 @@ def sparse_lengths_sum(data: Array, indices: Array, lengths: Array) -> Array:
     return ops.nan_where((lengths.sum() != len(indices)) | (lengths < 0).any(), sums)
 
 
-def _fill_shape(input: Array | None, shape: Shape, extra_shape: Shape) -> Shape:
+def _fill_shape(input: Array | None, shape: Shape, extra_shape: Shape, as_shape: bool) -> Shape:
+    _require(
+        not as_shape,
+        "c10: input_as_shape is not possible, since a compiled shape cannot depend on an input's "
+        "values. Pass shape=[*input, *extra_shape] in place of the three.",
+    )
     unused = extra_shape if input is None else shape
     _require(not unused, "c10: a filler takes either shape, or an input and extra_shape")
     return shape if input is None else input.shape + extra_shape
@@ -289,13 +301,14 @@ def constant_fill(
     *,
     shape: Shape = (),
     extra_shape: Shape = (),
+    input_as_shape: bool = False,
     value: float = 0.0,
     dtype: Any = None,
 ) -> Array:
     """``value`` in an array of ``shape``, or of the input's shape and then ``extra_shape``."""
     inferred = "float32" if isinstance(value, float) else jnp.result_type(value)
     to = _dtype(inferred if dtype is None else dtype)
-    return jnp.full(_fill_shape(input, shape, extra_shape), value, to)
+    return jnp.full(_fill_shape(input, shape, extra_shape, input_as_shape), value, to)
 
 
 @_op("uniform_fill")
@@ -305,22 +318,30 @@ def uniform_fill(
     *,
     shape: Shape = (),
     extra_shape: Shape = (),
+    input_as_shape: bool = False,
     min: float = 0.0,
     max: float = 1.0,
 ) -> Array:
     """Draw from ``[min, max)`` with a JAX key, in the shape that ``constant_fill`` would give."""
     _require(min < max, f"c10.uniform_fill: min={min} must be below max={max}")
-    return jax.random.uniform(key, _fill_shape(input, shape, extra_shape), jnp.float32, min, max)
+    shape = _fill_shape(input, shape, extra_shape, input_as_shape)
+    return jax.random.uniform(key, shape, jnp.float32, min, max)
 
 
-def _given_fill(name: str, dtype: str) -> ops.Op[Array]:
+def _given_fill(name: str, default_dtype: str) -> ops.Op[Array]:
     @_op(name)
     def op(
-        values: Array, input: Array | None = None, *, shape: Shape = (), extra_shape: Shape = ()
+        values: Array,
+        input: Array | None = None,
+        *,
+        shape: Shape = (),
+        extra_shape: Shape = (),
+        input_as_shape: bool = False,
+        dtype: Any = default_dtype,
     ) -> Array:
         """``values``, in the shape that ``constant_fill`` would give."""
-        filled = values.astype(_dtype(dtype)).reshape(_fill_shape(input, shape, extra_shape))
-        return jax.lax.stop_gradient(filled)
+        shape = _fill_shape(input, shape, extra_shape, input_as_shape)
+        return jax.lax.stop_gradient(values.astype(_dtype(dtype)).reshape(shape))
 
     return op
 

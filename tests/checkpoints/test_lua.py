@@ -7,7 +7,7 @@ import pytest
 import nnfront as nn
 from legacy_compat import CheckpointError, ModulePlaceholder
 
-from .files import LongStorage, Lua, LuaFunction, load, torch7_file
+from .files import CORPUS, LongStorage, Lua, LuaFunction, load, torch7_file
 from .manifest_checks import run
 
 RNG = np.random.default_rng(0)
@@ -261,9 +261,25 @@ def test_three_dimensions_are_one_image(case):
     np.testing.assert_allclose(nn.jit(network(saved))(X[0]), expected[0], atol=1e-5)
 
 
-def test_an_ascii_file_that_an_editor_has_saved():
-    text = b"2\n5\nhello\n"
-    assert load(text + b"\n\n") == "hello"
-    for edited in (text.replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + text):
-        with pytest.raises(CheckpointError, match="Windows line endings"):
-            load(edited)
+@pytest.mark.parametrize("ending", [b"\r\n", b"  \n", b"\t\r\n"])
+def test_an_ascii_file_that_an_editor_has_saved(ending):
+    text = (CORPUS / "written" / "synthesized_lua" / "convnet_ascii.t7").read_bytes()
+    original, edited = load(text), load(text.replace(b"\n", ending) + ending)
+    assert repr(edited) == repr(original)
+    jax.tree.map(np.testing.assert_array_equal, edited.state_dict(), original.state_dict())
+
+
+@pytest.mark.parametrize("ending", [b"\r\n", b"  \n"])
+@pytest.mark.parametrize("raw", [b"ab\n", b"a\nb"])
+@pytest.mark.parametrize("start", [b"2\n", b"4\n1\n3\nV 1\n17\ntorch.ByteStorage\n"])
+def test_raw_bytes_that_an_editor_has_changed_are_refused(start, raw, ending):
+    text = start + b"3\n" + raw + b"\n"
+    assert list(load(text)) in (list(raw), list(raw.decode()))
+    with pytest.raises(CheckpointError, match="may have changed the 3 raw bytes"):
+        load(text.replace(b"\n", ending))
+
+
+@pytest.mark.parametrize("text", [b"\xef\xbb\xbf2\n5\nhello\n", b"2\r5\rhello\r"])
+def test_other_changes_to_an_ascii_file_are_named(text):
+    with pytest.raises(CheckpointError, match="ascii Torch7 file that was saved again"):
+        load(text)

@@ -20,6 +20,7 @@ CASES = [
     (c10.add, (X, ROW), {}, X + ROW),
     (c10.add, (X, COLUMN), {"legacy_broadcast": True}, X + COLUMN),
     (c10.mul, (X, COLUMN[:, 0]), {"legacy_broadcast": True, "axis": 1}, X * COLUMN),
+    (c10.add, (X, COLUMN[:, 0]), {"axis": 1}, X + COLUMN),
     (c10.averaged_loss, (X,), {}, X.mean()),
     (c10.averaged_loss, (X[:0],), {}, 0.0),
     (c10.batch_gather, (X, np.array([[2, 0], [2, 1]])), {}, X[:, [[2, 0], [2, 1]]]),
@@ -90,13 +91,15 @@ def test_stop_gradient():
 def test_cast():
     assert_array_equal(c10.cast(np.array([-1.7, 2.9]), to=2), np.int32([-1, 2]), strict=True)
     with jax.enable_x64():
-        assert c10.cast(ROW, to="float").dtype == np.float32
+        assert c10.cast(ROW, to="float").dtype == c10.cast(ROW).dtype == np.float32
 
 
 def test_fillers():
     assert_array_equal(c10.constant_fill(shape=[2]), np.float32([0, 0]), strict=True)
     filled = c10.constant_fill(ROW, extra_shape=[2], value=3)
     assert_array_equal(filled, np.full((4, 2), 3, np.int32), strict=True)
+    assert c10.constant_fill(shape=[*INDICES, 2], input_as_shape=False).shape == (4, 0, 4, 2)
+    assert_array_equal(c10.given_tensor_fill([1], dtype="BOOL"), np.True_, strict=True)
     given = c10.given_tensor_fill(np.arange(2), shape=[2, 1])
     assert_array_equal(given, np.float32([[0], [1]]), strict=True)
     assert_array_equal(c10.given_tensor_int_fill([7], shape=[1]), np.int32([7]), strict=True)
@@ -124,11 +127,12 @@ def test_bad_values_raise_or_give_nan(op, inputs, error):
 @pytest.mark.parametrize(
     ("op", "inputs", "settings"),
     [
-        (c10.add, (X, ROW), {"axis": 1}),
+        (c10.add, (X, ROW), {"axis": 2, "legacy_broadcast": False}),
         (c10.add, (ROW, X), {"legacy_broadcast": True}),
         (c10.batch_matmul, (X, W[0].T), {}),
         (c10.cast, (X,), {"to": 4}),
         (c10.constant_fill, (X,), {"shape": [2]}),
+        (c10.constant_fill, (INDICES,), {"input_as_shape": True}),
         (c10.expand_dims, (X,), {"dims": [-1]}),
         (c10.flatten, (X,), {"axis": 4}),
         (XENT, (X, ROW), {}),

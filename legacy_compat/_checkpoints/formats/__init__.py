@@ -32,10 +32,9 @@ _MISTAKES = {
     ),
     rb"(?s)\x80[\x02-\x05](.{0,20}[^.])?\Z": str(truncated("it ends inside its first pickle")),
     rb"\x80[\x02-\x05]": "this is a plain pickle, not a file written by torch.save",
-    # Its strings are counted in bytes, so such a change cannot be undone for certain.
-    rb"\xef\xbb\xbf[0-8]\s|[0-8][ \t\r]+\n[-0-9]": (
-        "this is an ascii Torch7 file that was saved again as text, with Windows line endings, "
-        "trailing spaces or a byte-order mark. Use the original, or try `dos2unix` on a copy."
+    rb"\xef\xbb\xbf[0-8]\s|[0-8]\r[-0-9]": (
+        "this is an ascii Torch7 file that was saved again as text, with a byte-order mark or "
+        "old Mac line endings. Use the original."
     ),
     rb"\x93NUMPY": "this is a NumPy array, not a checkpoint. Use numpy.load.",
     rb"\x89HDF": "this is an HDF5 file, such as Keras writes, not a checkpoint of torch",

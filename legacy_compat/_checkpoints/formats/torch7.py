@@ -27,7 +27,8 @@ _PREFIXES = {
 _TENSORS = {f"{prefix}Tensor": dtype for prefix, dtype in _PREFIXES.items()}
 _STORAGES = {f"{prefix}Storage": dtype for prefix, dtype in _PREFIXES.items()}
 
-_ASCII_START = re.compile(rb"[0-8]\n(?:[-0-9in]|$)")
+_ASCII_START = re.compile(rb"[0-8][ \t\r]{0,64}\n(?:[-0-9in]|$)")
+_TOUCHED_BY_AN_EDITOR = re.compile(rb"[\r\n]|\s\Z")
 _BINARY_START = re.compile(rb"[\x01-\x08]\0\0\0|\0{4}\Z")
 
 
@@ -36,7 +37,7 @@ def matches(head: bytes) -> bool:
 
 
 def read(source: Source, reading: Reading) -> Checkpoint:
-    if _ASCII_START.match(source.peek(4)):
+    if not _BINARY_START.match(source.peek(4)):
         return Checkpoint(_Parser(_Ascii(source), reading).parse(), "Torch7 ascii", "Lua Torch")
     # Nothing says how long a `long` is, but with the wrong size the file soon stops making sense.
     failures = []
@@ -78,8 +79,16 @@ class _Binary:
 
 
 class _Ascii(_Binary):
+    # Whether its lines have gained spaces or carriage returns since Torch wrote them.
+    _is_edited = False
+
     def integer(self) -> int:
-        return int(self._line())
+        line = self._line()
+        self._is_edited |= line[-2:].isspace()
+        return int(line)
+
+    def string(self) -> bytes:
+        return self.source.read(self._unchanged(self.integer()))
 
     def double(self) -> float:
         return float(self._line())
@@ -89,7 +98,7 @@ class _Ascii(_Binary):
 
     def vector(self, count: int, dtype: np.dtype[Any]) -> Tensor:
         if dtype.itemsize == 1:  # Bytes are written raw.
-            return super().vector(count, dtype)
+            return super().vector(self._unchanged(count), dtype)
         return Tensor.holding(self._numbers(count, dtype))
 
     def finish(self) -> None:
@@ -98,10 +107,21 @@ class _Ascii(_Binary):
 
     def _line(self) -> bytes:
         # Raw bytes are followed by the end of their line.
-        return self.source.readline().strip() or self.source.readline().strip()
+        line = self.source.readline()
+        return self.source.readline() if line.isspace() else line
+
+    def _unchanged(self, count: int) -> int:
+        """Refuse the next raw bytes if an editor may have changed them along with the lines."""
+        if self._is_edited and _TOUCHED_BY_AN_EDITOR.search(self.source.peek(max(count, 0))):
+            raise CheckpointError(
+                "this ascii Torch7 file was saved again with Windows line endings or trailing "
+                f"spaces, which may have changed the {count:,} raw bytes from byte "
+                f"{self.source.position:,} on. Use the original, or try `dos2unix` on a copy."
+            )
+        return count
 
     def _numbers(self, count: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-        numbers = np.fromstring(self._line() if count else b"", dtype, sep=" ")
+        numbers = np.fromstring(self._line().strip() if count else b"", dtype, sep=" ")
         if len(numbers) != count:
             raise damaged(f"a line holds {len(numbers):,} numbers, not {count:,}")
         return numbers
