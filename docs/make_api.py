@@ -13,7 +13,9 @@ import legacy_compat
 import nnfront
 
 FOLDER = Path(__file__).with_name("api")
-NOTICE = "<!-- Made from the docstrings by `python -m docs.make_api`. Edit those, not this. -->"
+# The second line keeps `ruff format` from rewriting the code blocks.
+NOTICE = """<!-- Made from the docstrings by `python -m docs.make_api`. Edit those, not this. -->
+<!-- fmt: off -->"""
 WIDTH = 100
 
 _OUR_PACKAGES = ("nnfront", "legacy_compat", nnfront.ops.__name__)
