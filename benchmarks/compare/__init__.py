@@ -1,0 +1,1 @@
+"""nnfront beside its peers. Run it with ``python -m benchmarks.compare``."""

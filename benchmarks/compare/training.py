@@ -1,0 +1,92 @@
+"""Whole training steps: agreement, time, first call and memory."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+import nnfront as nn
+
+from .models import LEARNING_RATES, MOMENTUM, Workload
+from .timing import OURS, Row, check_agreement, seconds, take_turns
+
+# Each contestant's file and function. A peer's library is imported only if it takes part.
+CONTESTANTS = {
+    OURS: ("with_nnfront", "trainer"),
+    "torch": ("with_torch", "trainer"),
+    "torch.compile": ("with_torch", "compiled_trainer"),
+    "NNX": ("with_nnx", "trainer"),
+    "Equinox": ("with_equinox", "trainer"),
+    "jax.jit": ("with_jax", "trainer"),
+}
+_STEPS_COMPARED = 3
+
+
+@dataclass
+class Trainer:
+    """``step`` trains on the batch, waits, and returns the loss."""
+
+    step: Callable[[], Any]
+    peak_bytes: Callable[[], int]
+
+
+def optax_optimizer(work: Workload) -> optax.GradientTransformation:
+    rate = LEARNING_RATES[work.optimizer]
+    return optax.sgd(rate, MOMENTUM) if work.optimizer == "sgd" else optax.adam(rate)
+
+
+def planned_bytes(compiled: Any) -> int:
+    """All that XLA sets aside for a program: arguments, results and scratch space."""
+    plan = compiled.memory_analysis()
+    results = plan.output_size_in_bytes - plan.alias_size_in_bytes
+    return plan.argument_size_in_bytes + results + plan.temp_size_in_bytes
+
+
+def _trainers(work: Workload, contestants: list[str], dropout: bool) -> dict[str, Trainer]:
+    trainers = {}
+    for contestant in contestants:
+        nn.manual_seed(0)
+        model = work.build()
+        for layer in model.modules():
+            if hasattr(layer, "p") and not dropout:
+                layer.p = 0
+        file, function = CONTESTANTS[contestant]
+        make = getattr(importlib.import_module(f".{file}", __package__), function)
+        trainers[contestant] = make(model, work)
+    return trainers
+
+
+def _check_and_time_first_calls(
+    name: str, work: Workload, trainers: dict[str, Trainer]
+) -> dict[str, float]:
+    losses: dict[str, list[Any]] = {contestant: [] for contestant in trainers}
+
+    def record(contestant: str) -> None:
+        losses[contestant].append(np.array(float(trainers[contestant].step())))
+
+    first_calls = {contestant: seconds(partial(record, contestant)) for contestant in trainers}
+    for contestant in list(trainers) * (_STEPS_COMPARED - 1):
+        record(contestant)
+    is_rounded = work.bfloat16 or jax.default_backend() != "cpu"  # A GPU uses TF32.
+    check_agreement(name, losses, 2e-2 if is_rounded else 2e-3)
+    return first_calls
+
+
+def measure(section: str, name: str, work: Workload, contestants: list[str], rounds: int) -> Row:
+    """Masks differ between libraries, so the losses are compared without dropout."""
+    jax.clear_caches()
+    trainers = _trainers(work, contestants, dropout=False)
+    first_calls = _check_and_time_first_calls(name, work, trainers)
+    if any(getattr(layer, "p", 0) for layer in work.build().modules()):
+        jax.clear_caches()
+        trainers = _trainers(work, contestants, dropout=True)
+        first_calls = {key: seconds(trainer.step) for key, trainer in trainers.items()}
+    row = take_turns(section, name, {key: x.step for key, x in trainers.items()}, rounds)
+    row.first_call_seconds = first_calls
+    row.peak_megabytes = {key: trainer.peak_bytes() / 1e6 for key, trainer in trainers.items()}
+    return row
