@@ -61,6 +61,7 @@ def same(theirs, ours):
     return theirs.shape == ours.shape and np.allclose(theirs, ours, rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("theirs", "ours"), translations("Same spelling, different result"))
 def test_same_spelling_different_result(theirs, ours):
     assert not same(in_torch(theirs), in_jax(theirs))
@@ -226,3 +227,15 @@ def test_the_loop_reduces_on_a_plateau_and_takes_a_dataloader():
     batch = next(iter(torch.utils.data.DataLoader(dataset, batch_size=16)))
     assert_allclose(F.cross_entropy(names["model"](batch[0]), batch[1]), before, rtol=1e-6)
     assert_allclose(names["step"](*batch), before, rtol=1e-6)
+
+
+@pytest.mark.exhaustive
+def test_only_torchs_cosine_rises_again():
+    *_, theirs = torch_rates("CosineAnnealingLR(opt, 4)", [()] * 9)
+    assert_allclose([theirs, optax.cosine_decay_schedule(0.1, 4)(8)], [0.1, 0], atol=1e-7)
+
+
+@pytest.mark.parametrize("code", ["x[x > 0]", "x.sum().item()", "1 if x.sum() > 0 else 0"])
+def test_values_cannot_steer_a_compiled_function(code):
+    with pytest.raises((jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
+        nn.jit(lambda x: eval(code, {"x": x}))(DATA["x"])
