@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,19 @@ import optax
 from ._arrays import as_array, cast_like, firm, is_key
 from ._cells import Parameter, zero_gradients
 from ._module import Module
+from ._state import edits
+from ._state.frames import Frame
 from ._state.interrupts import HeldInterrupts
 from ._state.slot import Slot
 from ._state.stateful import Registry, Stateful
+from ._state.watch import Watch
+from ._transforms.grad_mode import grad_mode
+from ._transforms.jit import jit
 
 Key = str | int
+
+# MultiSteps passes extra arguments on, but does not say so with its type.
+_TAKE_EXTRA = (optax.GradientTransformationExtraArgs, optax.MultiSteps)
 
 
 class Optimizer(Stateful):
@@ -51,6 +60,15 @@ class Optimizer(Stateful):
     def _state(self) -> Any:
         return jax.tree.unflatten(self._structure, [slot.read() for slot in self._slots.values()])
 
+    def _state_slots(self) -> Iterator[tuple[Slot, Parameter]]:
+        """Each array of the state, with the parameter that it is kept beside."""
+        parameters = self._parameters
+        first = next(iter(parameters.values()))
+        slots = jax.tree.unflatten(self._structure, self._slots.values())
+        for path, slot in jax.tree.leaves_with_path(slots):
+            owners = [parameters[key] for key in _keys_in(path) if key in parameters]
+            yield slot, owners[-1] if owners else first
+
     def _store(self, state: Any) -> None:
         leaves, structure = jax.tree.flatten_with_path(state)
         arrays = {_name(path): firm(jnp.asarray(leaf)) for path, leaf in leaves}
@@ -66,13 +84,26 @@ class Optimizer(Stateful):
 
         A parameter with no gradient does not move, and its part of the state stays as it is.
         ``extra`` goes to the transformation's ``update``.
+
+        A line search, as in ``optax.lbfgs``, needs ``value`` and ``value_fn``, and is given ``grad``.
+        While ``value_fn(values)`` runs, the parameters hold those values, so it can just use them.
         """
         gradients = self._gradients(grads)
-        if extra and not isinstance(self.tx, optax.GradientTransformationExtraArgs):
+        if extra and not isinstance(self.tx, _TAKE_EXTRA):
             raise TypeError(f"Optimizer.step got {list(extra)}, but tx takes no extra arguments.")
+        if "value_fn" in extra:
+            arrays = {n: as_array(x) if isinstance(x, float) else x for n, x in extra.items()}
+            _apply_compiled(self, gradients, arrays)
+        else:
+            self._apply(gradients, extra)
+
+    def _apply(self, gradients: dict[Key, jax.Array], extra: dict[str, Any]) -> None:
         values, state = self._values(), self._state()
         idle = values.keys() - gradients.keys()
         zeros = {key: jnp.zeros_like(values[key]) for key in idle}
+        if "value_fn" in extra:
+            value_fn = _at_trial_values(extra["value_fn"], self._parameters)
+            extra = {"grad": gradients | zeros, **extra, "value_fn": value_fn}
         updates, new_state = self.tx.update(gradients | zeros, state, values, **extra)
         if idle:
             new_state = _keep_idle_state(state, new_state, idle)
@@ -92,8 +123,9 @@ class Optimizer(Stateful):
         gradients = {key: grad for key, grad in found.items() if grad is not None}
         if not gradients:
             raise RuntimeError(
-                "Optimizer.step: no parameter has a gradient. Call nn.backward(loss_fn, ...) after "
-                "zero_grad and before step, and check that the optimizer holds this model."
+                f"{type(self).__name__}.step: no parameter has a gradient. Computing the loss does "
+                "not make one: call loss = nn.backward(loss_fn, ...) after zero_grad and before "
+                "step, and check that the optimizer holds this model."
             )
         return gradients
 
@@ -150,6 +182,42 @@ class Optimizer(Stateful):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self._parameters)} parameters)"
 
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = (
+            " For a rate that changes, give the transformation a schedule, as in "
+            "optax.adam(optax.cosine_decay_schedule(1e-3, 10_000)). To assign group['lr'], use an "
+            "optimizer from nn.optim."
+        )
+        problem = f"{type(self).__name__} has no attribute {name!r}."
+        raise AttributeError(problem + advice * (name == "param_groups"))
+
+
+# A line search is a loop that JAX would otherwise compile again on every eager step.
+_apply_compiled = jit(Optimizer._apply)
+
+
+class _Trial(Frame):
+    """Shows parameters with other values than their own."""
+
+    def __init__(self, values: Mapping[Parameter, jax.Array]) -> None:
+        super().__init__()
+        self.watch = Watch()
+        self.written.update({parameter._slot: value for parameter, value in values.items()})
+
+
+def _at_trial_values(
+    value_fn: Callable[..., Any], parameters: Mapping[Key, Parameter]
+) -> Callable[..., Any]:
+    """Otherwise a ``value_fn`` that calls the model would give one loss wherever the search went."""
+
+    @functools.wraps(value_fn, updated=())  # optax reads the signature
+    def evaluate(values: dict[Key, jax.Array], **keywords: Any) -> Any:
+        trial = _Trial({parameters[key]: value for key, value in values.items()})
+        with trial.active(), edits.fresh_jax_caches(True), grad_mode(True):
+            return value_fn(values, **keywords)
+
+    return evaluate
+
 
 def keyed_parameters(params: Any) -> dict[Key, Parameter]:
     """The parameters of a module, a mapping or an iterable, by name if they have names."""
@@ -189,6 +257,10 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
+def _keys_in(path: Any) -> list[Any]:
+    return [step.key for step in path if isinstance(step, jax.tree_util.DictKey)]
+
+
 def _raw(array: jax.Array) -> jax.Array:
     return jax.random.key_data(array) if is_key(array) else array
 
@@ -204,7 +276,6 @@ def _keep_idle_state(old: Any, new: Any, idle: set[Key]) -> Any:
     before = dict(jax.tree.leaves_with_path(old))
 
     def choose(path: Any, leaf: Any) -> Any:
-        is_idle = any(isinstance(step, jax.tree_util.DictKey) and step.key in idle for step in path)
-        return before.get(path, leaf) if is_idle else leaf
+        return leaf if idle.isdisjoint(_keys_in(path)) else before.get(path, leaf)
 
     return jax.tree.map_with_path(choose, new)

@@ -1,5 +1,6 @@
 """Mixed precision."""
 
 from .casting import autocast
+from .scaler import GradScaler
 
-__all__ = ["autocast"]
+__all__ = ["GradScaler", "autocast"]

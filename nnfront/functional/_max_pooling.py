@@ -12,6 +12,7 @@ import numpy as np
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
+from .._precision.casting import as_alike
 from .._random import next_key
 from ._avg_pooling import OptionalSizes, adaptive_size
 from ._conv import Sizes
@@ -229,8 +230,7 @@ def _fractional_max_pool(
     if samples is None:
         samples = jax.random.uniform(next_key(), (batch, array.shape[-dims - 1], dims), array.dtype)
     return ops.fractional_max_pool(
-        array,
-        as_array(samples),
+        *as_alike(array, samples),
         spatial_dims=dims,
         kernel_size=kernel_size,
         output_size=output_size,

@@ -67,7 +67,8 @@ def interpolate(
 
     if mode == "area":
         return _AREA_POOLS[input.ndim](input, output_size)
-    input = as_precise(input)
+    if mode != "lanczos":  # the one that torch's autocast leaves out
+        input = as_precise(input)
     if mode in _PLAIN_MODES:
         return _nearest(input, output_size, scales, exact=mode == "nearest-exact")
     settings = {"output_size": output_size, "scales": scales, "align_corners": bool(align_corners)}
