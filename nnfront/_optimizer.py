@@ -42,7 +42,7 @@ class Optimizer(Stateful):
     Array([0.5, 0.5], dtype=float32)
     """
 
-    _structure: Any
+    _structure: Any = None
 
     def __init__(self, params: Any, tx: optax.GradientTransformation) -> None:
         if not (hasattr(tx, "init") and hasattr(tx, "update")):
@@ -72,7 +72,7 @@ class Optimizer(Stateful):
     def _store(self, state: Any) -> None:
         leaves, structure = jax.tree.flatten_with_path(state)
         arrays = {_name(path): firm(jnp.asarray(leaf)) for path, leaf in leaves}
-        if self._slots and structure == self._structure:
+        if structure == self._structure:
             for name, array in arrays.items():
                 self._slots[name].write(array, "The optimizer's step")
         else:
@@ -85,7 +85,7 @@ class Optimizer(Stateful):
         A parameter with no gradient does not move, and its part of the state stays as it is.
         ``extra`` goes to the transformation's ``update``.
 
-        A line search, as in ``optax.lbfgs``, needs ``value`` and ``value_fn``, and is given ``grad``.
+        A line search, as in ``optax.lbfgs``, needs ``value`` and ``value_fn``, and gets ``grad``.
         While ``value_fn(values)`` runs, the parameters hold those values, so it can just use them.
         """
         gradients = self._gradients(grads)
@@ -208,7 +208,7 @@ class _Trial(Frame):
 def _at_trial_values(
     value_fn: Callable[..., Any], parameters: Mapping[Key, Parameter]
 ) -> Callable[..., Any]:
-    """Otherwise a ``value_fn`` that calls the model would give one loss wherever the search went."""
+    """Without this, a ``value_fn`` that calls the model gives one loss all along the line."""
 
     @functools.wraps(value_fn, updated=())  # optax reads the signature
     def evaluate(values: dict[Key, jax.Array], **keywords: Any) -> Any:

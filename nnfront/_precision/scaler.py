@@ -71,13 +71,15 @@ class GradScaler(Stateful):
         self._stepped: tuple[Optimizer, ...] = ()
 
     def is_enabled(self) -> bool:
+        """Whether the scaler scales."""
         return self._enabled
 
     def _scale_for_loss(self) -> jax.Array:
-        # Noted past the transforms, some of which refuse an assignment. Reading it first makes
-        # nn.jit tell a new scaler from this one.
+        # Set past the transforms, some of which refuse an assignment. It is then read, so that
+        # nn.jit traces again for a new scaler, and sets it there too.
         unwatched_attributes(self)["_has_scaled"] = True
-        scale: jax.Array = self._has_scaled and self._scale.read()
+        _ = self._has_scaled
+        scale: jax.Array = self._scale.read()
         return scale
 
     def get_scale(self) -> Any:
@@ -97,7 +99,7 @@ class GradScaler(Stateful):
     def backward(
         self, fn: Callable[..., Any], /, *args: Any, has_aux: bool = False, **kwargs: Any
     ) -> Any:
-        """``nn.backward`` with scaled gradients. It returns what ``fn`` did, which is not scaled."""
+        """``nn.backward`` with scaled gradients. It returns what ``fn`` did, unscaled."""
         if not self._enabled or not callable(fn):
             return backward(fn, *args, has_aux=has_aux, **kwargs)
 
@@ -138,8 +140,8 @@ class GradScaler(Stateful):
             )
         if narrow := [key for key, grad in scaled.items() if grad.dtype == jnp.float16]:
             raise ValueError(
-                f"GradScaler.{where}: the gradient of parameter {narrow[0]!r} is float16, and would "
-                "round to zero again. Keep the model in float32, and run it under nn.autocast."
+                f"GradScaler.{where}: the gradient of parameter {narrow[0]!r} is float16, and "
+                "would round to zero. Keep the model in float32, and run it under nn.autocast."
             )
         unscaled: dict[Key, jax.Array]
         unscaled, finite = _divide(scaled, self._scale.read())
@@ -179,7 +181,7 @@ class GradScaler(Stateful):
         return None
 
     def update(self, new_scale: Any = None) -> None:
-        """End the iteration, after all optimizers' steps: adjust the scale, or set ``new_scale``."""
+        """End the iteration, after all its steps: adjust the scale, or set ``new_scale``."""
         if not self._enabled:
             return
         scale, good_steps = self._scale.read(), self._good_steps.read()

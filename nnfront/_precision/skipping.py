@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import CellType
 
 import jax
 import jax.numpy as jnp
@@ -29,9 +30,11 @@ def step_if(condition: jax.Array, step: Callable[[], object]) -> None:
     frame = _Tentative()
     with frame.active():
         step()
-    for entry in frame.watch.journal.changes():
+    # Not closure variables: some of optax's schedules assign to theirs.
+    changed = [e.label for e in frame.watch.journal.changes() if type(e.owner) is not CellType]
+    if changed:
         raise RuntimeError(
-            f"GradScaler.step: the optimizer's step assigns {entry.label}, which a compiled step "
+            f"GradScaler.step: the optimizer's step assigns {changed[0]}, which a compiled step "
             "cannot leave out when a gradient is not finite. Keep that state in an nn.Buffer, and "
             "write to it in place."
         )

@@ -57,6 +57,7 @@ class AveragedModel(Module):
         self.avg_fn, self.use_buffers, self.decay = avg_fn, use_buffers, decay
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the averaged copy."""
         return self.module(*args, **kwargs)
 
     def update_parameters(self, model: Module) -> None:

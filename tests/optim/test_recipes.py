@@ -26,7 +26,7 @@ def plain_loss(params, x):
 
 def by_name():
     decayed = optax.adamw(
-        optax.warmup_cosine_decay_schedule(0.0, 0.1, 2, 6),
+        optax.linear_schedule(0.0, 0.1, 4),
         weight_decay=0.5,
         mask=lambda params: {name: name.endswith("weight") for name in params},
     )

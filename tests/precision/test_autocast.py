@@ -1,3 +1,4 @@
+import re
 import threading
 
 import jax
@@ -89,16 +90,10 @@ def test_a_compiled_function_follows_what_a_decorated_one_names():
 
 
 def products_of(function, *args):
-    """The dtypes of the operands of each matrix product, however deeply it is nested."""
-
-    def walk(jaxpr):
-        for eqn in jaxpr.eqns:
-            if eqn.primitive.name in ("dot_general", "conv_general_dilated"):
-                yield from (var.aval.dtype for var in eqn.invars)
-        for inner in jax.extend.core.subjaxprs(jaxpr):
-            yield from walk(inner)
-
-    return set(walk(jax.make_jaxpr(function)(*args).jaxpr))
+    """The types of the operands of each matrix product and convolution, as a GPU gets them."""
+    text = jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
+    operands = re.findall(r"stablehlo\.(?:dot_general|convolution).* : \((.*)\) ->", text)
+    return set(re.findall(r"b?f\d+", " ".join(operands)))
 
 
 SEQUENCE, IMAGES = np.ones((3, 2, 4), F32), np.ones((2, 4, 3, 3), F32)
@@ -116,7 +111,6 @@ CHUNKS = nn.LinearCrossEntropyOptions(batch_chunk_size=2)
             for case in [
                 (lambda: nn.ConvTranspose2d(4, 2, 2), [IMAGES]),
                 (lambda: nn.GRUCell(4, 4), [X, X]),
-                (lambda: nn.MultiheadAttention(4, 2, add_bias_kv=True), [SEQUENCE] * 3),
                 (lambda: nn.LinearCrossEntropyLoss(4, 3, options=CHUNKS), [X, CLASSES]),
             ]
         ),
@@ -129,9 +123,17 @@ def test_all_products_are_narrow_in_a_recomputation_after_the_block(make, inputs
         return jax.tree.leaves(outputs)[0].astype(F32).sum()
 
     layer = make()
-    assert products_of(jax.grad(loss), layer) == {BF16}
+    assert products_of(jax.grad(loss), layer) == {"bf16"}
     gradients = jax.eval_shape(jax.grad(loss), layer)
     assert {leaf.dtype for leaf in jax.tree.leaves(gradients)} == {F32}
+
+
+@exhaustive
+def test_attention_has_narrow_products_and_float32_weights():
+    layer = nn.MultiheadAttention(4, 2, add_bias_kv=True)
+    attend = nn.autocast()(lambda layer: layer(SEQUENCE, SEQUENCE, SEQUENCE))
+    assert products_of(attend, layer) == {"bf16"}
+    assert [x.dtype for x in jax.eval_shape(attend, layer)] == [BF16, F32]
 
 
 def test_a_hand_written_backward_runs_under_the_setting_of_its_forward():
@@ -148,7 +150,7 @@ def test_a_hand_written_backward_runs_under_the_setting_of_its_forward():
         with nn.autocast():
             return Product.apply(x).sum()
 
-    assert products_of(jax.grad(loss), X) == {BF16}
+    assert products_of(jax.grad(loss), X) == {"bf16"}
 
 
 ONES = np.ones(4, F32)

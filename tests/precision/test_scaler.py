@@ -136,7 +136,7 @@ def test_a_dict_of_gradients_and_a_subclass_with_its_own_state():
             self.steps.add_(1)
 
     weight, scaler = nn.Parameter(START), nn.GradScaler()
-    optimizer = Counting({"weight": weight}, optax.sgd(1.0))
+    optimizer = Counting({"weight": weight}, optax.sgd(optax.cosine_decay_schedule(1.0, 9)))
     optimizer.steps = nn.Buffer(0)
 
     @nn.jit
@@ -147,6 +147,13 @@ def test_a_dict_of_gradients_and_a_subclass_with_its_own_state():
     step(GOOD), step(BAD)
     close(weight, START - GOOD)
     assert optimizer.steps == 1
+
+
+def test_an_optimizer_with_no_state_can_be_skipped():
+    weight, scaler = nn.Parameter(START), nn.GradScaler()
+    optimizer = nn.Optimizer([weight], optax.sgd(1.0))
+    nn.jit(lambda: (scaler.backward(loss_of, weight, BAD), scaler.step(optimizer)))()
+    close(weight, START)
 
 
 def test_python_state_that_cannot_be_skipped_is_refused():
