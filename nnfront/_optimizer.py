@@ -42,7 +42,7 @@ class Optimizer(Stateful):
     Array([0.5, 0.5], dtype=float32)
     """
 
-    _structure: Any = None
+    _structure: Any
 
     def __init__(self, params: Any, tx: optax.GradientTransformation) -> None:
         if not (hasattr(tx, "init") and hasattr(tx, "update")):
@@ -51,7 +51,7 @@ class Optimizer(Stateful):
             )
         self._parameters = Registry(keyed_parameters(params))
         self.tx = tx
-        self._slots = Registry()
+        self._structure, self._slots = jax.tree.structure(()), Registry()
         self._store(tx.init(self._values()))
 
     def _values(self) -> dict[Key, jax.Array]:
