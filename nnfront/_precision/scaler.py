@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import as_array, cast_like, detach, full
+from .._arrays import Device, as_array, cast_like, detach, full
 from .._cell_base import unwrap
 from .._optimizer import Key, Optimizer
 from .._state.interrupts import HeldInterrupts
@@ -29,8 +29,9 @@ class GradScaler(Stateful):
 
     A step with a gradient that is not finite is skipped, and the scale is multiplied by
     ``backoff_factor``. After ``growth_interval`` good steps in a row, it is multiplied by
-    ``growth_factor``. With ``enabled=False``, the same code trains without scaling. The scaler
-    works wherever the gradients are, whichever ``device`` is named.
+    ``growth_factor``. With ``enabled=False``, the same code trains without scaling. A ``device``
+    type such as ``"cuda"`` is met by following the gradients. On a mesh, a replicated sharding in
+    its place saves the second step from compiling again.
 
     >>> import nnfront as nn
     >>> layer, scaler = nn.Linear(3, 1), GradScaler()
@@ -45,22 +46,23 @@ class GradScaler(Stateful):
 
     def __init__(
         self,
-        device: str = "cuda",
+        device: Device = "cuda",
         init_scale: float = 2.0**16,
         growth_factor: float = 2.0,
         backoff_factor: float = 0.5,
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if not isinstance(device, str):
+        if not isinstance(device, (str, jax.Device, jax.sharding.Sharding)):
             raise TypeError(
-                f"GradScaler's first argument is a device type such as 'cuda', but got {device!r}. "
+                f"GradScaler's first argument is a device such as 'cuda', but got {device!r}. "
                 "Pass init_scale and the others by name."
             )
         self._enabled = bool(enabled)
         self._settings = _checked_settings(growth_factor, backoff_factor, growth_interval)
-        self._scale = Slot(full((), _checked_scale(init_scale)))
-        self._good_steps = Slot(full((), 0, dtype=jnp.int32))
+        placement = None if isinstance(device, str) else device
+        self._scale = Slot(full((), _checked_scale(init_scale), placement))
+        self._good_steps = Slot(full((), 0, placement, jnp.int32))
         self._has_scaled = False
         self._begin_iteration()
 

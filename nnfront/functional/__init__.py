@@ -60,6 +60,7 @@ from ._distance import cosine_similarity, normalize, pairwise_distance, pdist
 from ._dot_product import scaled_dot_product_attention
 from ._dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
 from ._embedding import embedding, embedding_bag, one_hot
+from ._grid import affine_grid, grid_sample
 from ._linear import bilinear, linear
 from ._margin_loss import (
     cosine_embedding_loss,
@@ -106,8 +107,6 @@ from ._regression_loss import (
     smooth_l1_loss,
 )
 from ._resize import (
-    affine_grid,
-    grid_sample,
     interpolate,
     upsample,
     upsample_bilinear,

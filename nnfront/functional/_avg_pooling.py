@@ -12,6 +12,7 @@ from .._arrays import ArrayLike, as_array
 from .._ops import ops
 from .._precision.casting import as_precise
 from ._conv import Sizes
+from ._widening import widen
 
 OptionalSizes = int | Sequence[int | None]
 
@@ -160,7 +161,7 @@ def _window_norms(
         "stride": stride,
         "ceil_mode": ceil_mode,
     }
-    wide = input.astype(ops.accumulation_dtype(input.dtype))
+    wide = widen(input)
     if math.isinf(power):
         sign = math.copysign(1, power)
         magnitudes = wide * jnp.sign(wide)  # Unlike `abs`, it has no slope at zero.

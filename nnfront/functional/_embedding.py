@@ -12,6 +12,7 @@ from .._arrays import ArrayLike, as_array, is_inexact
 from .._cell_base import CellBase
 from .._ops import ops
 from .._precision.casting import as_alike
+from ._widening import widen
 
 
 def refuse_sparse(where: str, sparse: bool) -> None:
@@ -27,7 +28,7 @@ def _renormed(weight: jax.Array, input: jax.Array, max_norm: float, norm_type: f
     # The backward counts how often each row is read, and unlike a scatter works on any mesh.
     ones = jnp.ones_like(input, jnp.float32)[..., None]
     _, reads = ops.embedding.backward(ones, input, weight_shape=(len(weight), 1))
-    wide = weight.astype(ops.accumulation_dtype(weight.dtype))
+    wide = widen(weight)
     norms = jnp.linalg.norm(wide, norm_type, axis=1, keepdims=True)
     shrunk = (wide * (max_norm / (norms + 1e-7))).astype(weight.dtype)
     return jnp.where((reads > 0) & (norms > max_norm), shrunk, weight)

@@ -13,6 +13,7 @@ from .._packed import PackedSequence, adopt_packed
 from .._precision.casting import as_factor
 from ._dropout import dropout
 from ._linear import mixed_linear
+from ._widening import widen
 
 GATE_COUNTS = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
@@ -32,7 +33,7 @@ class Weights(NamedTuple):
 
 def _widen(arrays: Any) -> Any:
     """Rounding errors add up over the steps, in the state and in the weights' gradients."""
-    return jax.tree.map(lambda x: x.astype(ops.accumulation_dtype(x.dtype)), arrays)
+    return jax.tree.map(widen, arrays)
 
 
 def _step(mode: str, weights: Weights, input_gates: jax.Array, state: State) -> State:

@@ -3,10 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.sharding import AxisType, NamedSharding
 
 import nnfront as nn
 
 from ..core.common import both_ways, close
+from ..meshes import make_mesh
 
 exhaustive = pytest.mark.exhaustive
 START = np.array([1.0, -2.0], np.float32)
@@ -218,3 +220,31 @@ def unscaled(optimizer):
 def test_mistakes_are_explained(action, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         action(nn.GradScaler(), nn.optim.SGD([nn.Parameter(START)]))
+
+
+@exhaustive
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_one_bad_sample_stops_the_step_on_every_device(axis_type):
+    mesh = make_mesh((4,), ("data",), (axis_type,))
+    replicated, traces = NamedSharding(mesh, jax.P()), []
+    layer = nn.Linear(1, 1, bias=False).to(replicated)
+    start, optimizer, scaler = (
+        layer.weight.item(),
+        nn.optim.SGD(layer),
+        nn.GradScaler(replicated, 8),
+    )
+
+    @nn.jit
+    def step(x):
+        traces.append(None)
+        with nn.autocast(jnp.float16):
+            scaler.backward(lambda: layer(x).sum())
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    for last in [1e6, 1]:
+        x = np.array([[1], [1], [1], [last]], np.float32)
+        step(jax.device_put(x, NamedSharding(mesh, jax.P("data"))))
+    close(layer.weight, start - 4e-3)
+    assert (scaler.get_scale(), len(traces)) == (4, 1)
