@@ -16,8 +16,8 @@ from .._arrays import ArrayLike, DType, as_array
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_FLOAT32 = np.dtype(jnp.float32)
-_DTYPES = (np.dtype(jnp.bfloat16), np.dtype(jnp.float16), _FLOAT32)
+_FLOAT32: np.dtype[Any] = np.dtype(jnp.float32)
+_DTYPES: tuple[np.dtype[Any], ...] = (np.dtype(jnp.bfloat16), np.dtype(jnp.float16), _FLOAT32)
 
 # Part of the key of every trace that JAX or nn.jit keeps, so none of them can go stale.
 _mode = jax.make_user_context(None)
@@ -79,13 +79,14 @@ class autocast:
 
 def _checked_dtype(dtype: DType) -> np.dtype[Any]:
     try:
-        return _DTYPES[_DTYPES.index(np.dtype(dtype))]
+        position = _DTYPES.index(np.dtype(dtype))
     except (TypeError, ValueError):
         raise TypeError(
             f"nn.autocast takes jnp.bfloat16, jnp.float16 or jnp.float32, but got {dtype!r}. Write "
             "`with nn.autocast(jnp.bfloat16):` or `@nn.autocast(jnp.bfloat16)`; it applies to "
             "every device."
         ) from None
+    return _DTYPES[position]
 
 
 def autocast_dtype() -> np.dtype[Any] | None:
@@ -111,18 +112,18 @@ def _cast(value: ArrayLike | None, dtype: np.dtype[Any] | None) -> jax.Array | N
 
 
 @overload
-def as_factor(value: None) -> None: ...
-@overload
 def as_factor(value: ArrayLike) -> jax.Array: ...
+@overload
+def as_factor(value: None) -> None: ...
 def as_factor(value: ArrayLike | None) -> jax.Array | None:
     """``as_array`` for an operand of a product: under autocast, in autocast's dtype."""
     return _cast(value, _mode.value)
 
 
 @overload
-def as_precise(value: None) -> None: ...
-@overload
 def as_precise(value: ArrayLike) -> jax.Array: ...
+@overload
+def as_precise(value: None) -> None: ...
 def as_precise(value: ArrayLike | None) -> jax.Array | None:
     """``as_array`` for an operand that needs range or precision: under autocast, in float32."""
     return _cast(value, None if _mode.value is None else _FLOAT32)

@@ -272,5 +272,5 @@ def _adjust(
     is_due = good_steps + 1 >= interval
     grown = jnp.where(is_due & jnp.isfinite(scale * growth), scale * growth, scale)
     # A scale that reached zero could never grow again.
-    shrunk = jnp.maximum(scale * backoff, jnp.finfo(scale.dtype).tiny)
+    shrunk = jnp.maximum(scale * backoff, np.finfo(np.float32).tiny)
     return jnp.where(is_good, grown, shrunk), jnp.where(is_good & ~is_due, good_steps + 1, 0)

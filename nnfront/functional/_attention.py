@@ -76,7 +76,7 @@ def multi_head_attention_forward(
             f"{_WHERE}: use_separate_proj_weight={use_separate_proj_weight} needs {needed}"
         )
 
-    projection = tuple(map(as_factor, matrices)), as_factor(in_proj_bias)
+    projection = tuple(as_factor(matrix) for matrix in matrices), as_factor(in_proj_bias)
     q, k, v = _split_heads(inputs, *projection, extras, statics, num_heads, bool(add_zero_attn))
     # As in torch, the promise is taken at its word where it saves building a mask.
     is_causal = bool(is_causal) and key_padding_mask is None and not need_weights

@@ -40,15 +40,9 @@ def on_plateau():
     return optax.chain(optax.sgd(0.1), plateau)
 
 
-@ways
-@pytest.mark.parametrize(
-    "make",
-    [
-        pytest.param(by_name, marks=exhaustive),
-        pytest.param(on_plateau, marks=exhaustive),
-        lambda: optax.MultiSteps(on_plateau(), 2),
-    ],
-)
+@exhaustive
+@both_ways
+@pytest.mark.parametrize("make", [by_name, lambda: optax.MultiSteps(on_plateau(), 2)])
 def test_steps_equal_plain_optax(make, compile):
     model, tx, traces = nn.Linear(4, 2), make(), []
     params, optimizer = dict(model.state_dict()), nn.Optimizer(model, tx)

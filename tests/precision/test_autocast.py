@@ -9,7 +9,7 @@ import pytest
 import nnfront as nn
 import nnfront.functional as F
 
-from ..core.common import X, both_ways, close
+from ..core.common import X, close
 
 BF16, F16, F32 = map(np.dtype, (jnp.bfloat16, jnp.float16, jnp.float32))
 exhaustive = pytest.mark.exhaustive
@@ -23,7 +23,7 @@ def product_dtype():
     return jax.eval_shape(lambda: F.linear(X, X)).dtype
 
 
-@both_ways
+@pytest.mark.parametrize("compile", [nn.jit, pytest.param(lambda f: f, marks=exhaustive)])
 def test_a_product_is_rounded_as_in_torch_and_its_gradient_is_float32(compile):
     layer = nn.Linear(4, 3)
     with nn.autocast(jnp.bfloat16):

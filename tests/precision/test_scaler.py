@@ -228,11 +228,8 @@ def test_one_bad_sample_stops_the_step_on_every_device(axis_type):
     mesh = make_mesh((4,), ("data",), (axis_type,))
     replicated, traces = NamedSharding(mesh, jax.P()), []
     layer = nn.Linear(1, 1, bias=False).to(replicated)
-    start, optimizer, scaler = (
-        layer.weight.item(),
-        nn.optim.SGD(layer),
-        nn.GradScaler(replicated, 8),
-    )
+    start = layer.weight.item()
+    optimizer, scaler = nn.optim.SGD(layer), nn.GradScaler(replicated, init_scale=8)
 
     @nn.jit
     def step(x):
