@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from ._placement import place, typed_like
 from ._state.frames import is_staging
 
 
@@ -113,8 +114,7 @@ def full(
         raise ValueError(f"A layer's sizes cannot be negative, but they give the shape {shape}.")
     if is_staging():
         return jnp.full(shape, value, resolved, device=placement)
-    array: jax.Array = jax.device_put(np.full(shape, value, resolved), placement)
-    return array
+    return place(np.full(shape, value, resolved), placement)
 
 
 def cast_like(value: Any, like: jax.Array) -> jax.Array:
@@ -127,6 +127,6 @@ def cast_like(value: Any, like: jax.Array) -> jax.Array:
         value = host_array(value).astype(like.dtype)
     else:
         value = np.asarray(value).astype(like.dtype)
-    placed = not isinstance(like, jax.core.Tracer) and like.committed
-    array: jax.Array = jax.device_put(value, like.sharding if placed else None)
-    return array
+    if isinstance(like, jax.core.Tracer):
+        return typed_like(jax.device_put(value), like)
+    return place(value, like.sharding if like.committed else None)

@@ -15,18 +15,28 @@ from ._arrays import as_array, cast_like, detach
 from ._state.slot import Slot
 from ._state.stateful import Stateful
 
+# These start a computation. The others, such as `sharding`, describe the array as it is stored.
+_COMPUTING_ATTRIBUTES = frozenset(
+    ("T", "mT", "at", "astype", "flatten", "ravel", "reshape", "squeeze", "swapaxes", "transpose")
+)
+
 
 def unwrap(value: Any) -> Any:
     """The array of a cell, and any other value as it is."""
     return value.value if isinstance(value, CellBase) else value
 
 
+def _operand(value: Any) -> Any:
+    """``unwrap`` for arithmetic, which gets a fully sharded parameter gathered."""
+    return type(value).__jax_array__(value) if isinstance(value, CellBase) else value
+
+
 def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: function(self.value, *map(unwrap, args))
+    return lambda self, *args: function(_operand(self), *map(_operand, args))
 
 
 def _reflected(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda self, other: function(other, self.value)
+    return lambda self, other: function(other, _operand(self))
 
 
 def _in_place(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -166,7 +176,7 @@ class CellBase(Stateful):
     __imul__, __itruediv__, __ipow__ = mul_, div_, pow_
 
     def __getitem__(self, index: Any) -> jax.Array:
-        return self.value[_unwrap_index(index)]
+        return self.__jax_array__()[_unwrap_index(index)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         current, index = self.value, _unwrap_index(index)
@@ -181,7 +191,8 @@ class CellBase(Stateful):
                 f"{type(self).__name__!r} object has no attribute {name!r}. Its methods are "
                 "those of jax.Array, and in-place ones such as copy_, add_ and normal_."
             )
-        return getattr(self.value, name)
+        computes = name in _COMPUTING_ATTRIBUTES
+        return getattr(_operand(self) if computes else self.value, name)
 
     def __jax_array__(self) -> jax.Array:
         return self.value

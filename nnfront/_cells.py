@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from ._arrays import as_array, cast_like, detach, firm, is_inexact
 from ._cell_base import CellBase
 from ._hooks import RemovableHandle, add_hook, refuse_plain_gradient
+from ._placement import UNSHARDED, building, mesh_sharding, place
 from ._state.frames import is_differentiating, thread
 from ._state.slot import Slot
-from ._state.stateful import Registry
+from ._state.stateful import Registry, unwatched_attributes
 
 
 def _storable(data: Any) -> jax.Array:
@@ -104,7 +105,11 @@ class Parameter(Cell):
     _trainable = True
 
     def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
-        self._slot = Slot(detach(_storable(jnp.zeros(0) if data is None else data)))
+        array = detach(_storable(jnp.zeros(0) if data is None else data))
+        if building.sharding_for is not None:
+            array = place(array, building.sharding_for(array.shape))
+        self._slot = Slot(array)
+        self._layout = UNSHARDED
         self._grad = Slot()
         self._hooks = Registry()
         self.requires_grad = requires_grad
@@ -112,6 +117,13 @@ class Parameter(Cell):
     @property
     def value(self) -> jax.Array:
         """The array as it is now. Gradients flow through it, unless frozen or under no_grad."""
+        value = Parameter._connected(self)
+        return _for_use(self, value) if isinstance(value, jax.core.Tracer) else value
+
+    def __jax_array__(self) -> jax.Array:
+        return _for_use(self, Parameter._connected(self))
+
+    def _connected(self) -> jax.Array:
         if not (self._requires_grad and thread.grad_enabled):
             return self.detach()
         slot = self._slot
@@ -151,8 +163,9 @@ class Parameter(Cell):
                     f"A gradient of shape {grad.shape} does not fit a Parameter of shape "
                     f"{self.shape}."
                 )
-            if grad.dtype != self.dtype or grad.weak_type:
-                grad = cast_like(grad, self._slot.peek())
+            like = self._slot.peek()
+            if grad.dtype != like.dtype or grad.weak_type or mesh_sharding(like):
+                grad = cast_like(grad, like)
         self._grad.write(grad, "The write to a Parameter's .grad")
 
     def register_hook(self, hook: Callable[..., Any], *, host: bool = False) -> RemovableHandle:
@@ -172,6 +185,12 @@ class Parameter(Cell):
     def __getstate__(self) -> dict[str, Any]:
         # As in torch, a copy starts without gradient or hooks.
         return {**super().__getstate__(), "_grad": Slot(), "_hooks": Registry()}
+
+
+def _for_use(parameter: Parameter, value: jax.Array) -> jax.Array:
+    # A compiled program is matched to the shardings of its arrays, and needs no guard for this.
+    layout = unwatched_attributes(parameter).get("_layout", UNSHARDED)
+    return value if layout is UNSHARDED else layout.for_use(value)
 
 
 def _require_differentiable(array: jax.Array) -> None:

@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Splitting a model's parameters over the devices of a mesh."""
+
+from .shard import shard
+
+__all__ = ["shard"]

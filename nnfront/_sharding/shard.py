@@ -1,0 +1,99 @@
+"""``nn.shard``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar, overload
+
+import jax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from .._cells import Cell
+from .._module import Module
+from .._moving import Move, relocate
+from .._placement import Layout, building, mesh_sharding, place
+from .._state.frames import is_eager
+from .._state.stateful import attributes
+from .plan import Plan, Rules, Spec
+
+_Model = TypeVar("_Model", bound=Module)
+_Axes = str | Sequence[str] | None
+
+
+@overload
+def shard(model: _Model, mesh: Mesh, axis: _Axes = None, rules: Rules | None = None) -> _Model: ...
+@overload
+def shard(
+    model: Callable[[], _Model], mesh: Mesh, axis: _Axes = None, rules: Rules | None = None
+) -> _Model: ...
+def shard(
+    model: Callable[[], Module], mesh: Mesh, axis: _Axes = None, rules: Rules | None = None
+) -> Module:
+    """Split a model's parameters over ``mesh``, in place, and return the model.
+
+    Over the mesh axes in ``axis`` they are sharded fully (FSDP): each is stored split along a
+    dimension that divides, and gathered where it is used. That is every axis by default, or none
+    if there are rules.
+
+    ``rules`` map glob patterns on names to ``PartitionSpec``s, and the first match wins. What they
+    split stays split in use (tensor parallelism), and ``jax.P()`` keeps an array whole. What
+    neither splits is replicated. Gradients and optimizer state follow their parameters.
+
+    Given a function that builds a model, each parameter is split as soon as it is made.
+
+    >>> import nnfront as nn
+    >>> mesh = jax.make_mesh((2, 2), ("data", "model"), devices=jax.devices("cpu"))
+    >>> layer = nn.shard(nn.Linear(6, 8), mesh, "data", {"weight": jax.P("model", None)})
+    >>> layer.weight.addressable_shards[0].data.shape
+    (4, 3)
+    """
+    plan = Plan(mesh, axis, rules)
+    if not is_eager():
+        raise RuntimeError("nn.shard cannot run under nn.jit or another transform. Call it before.")
+    if not isinstance(model, Module):
+        return _build(model, plan)
+    relocate([_move(cell, spec, plan) for cell, spec in plan.specs(model).items()])
+    return model
+
+
+def _move(cell: Cell, spec: Spec, plan: Plan) -> Move:
+    sharding = NamedSharding(plan.mesh, PartitionSpec(*spec))
+    return Move(cell, sharding, layout=Layout(cell.shape, spec, plan.axes))
+
+
+def _build(build: Callable[[], Module], plan: Plan) -> Module:
+    """Parameters have no names yet, so each is first spread over the whole mesh."""
+    if not callable(build):
+        raise TypeError(
+            f"nn.shard takes a module, or a function that builds one, not a {type(build).__name__}."
+        )
+    names = plan.mesh.axis_names
+    # On automatic axes, a constructor can do any arithmetic on its parameters.
+    automatic = Mesh(plan.mesh.devices, names, (AxisType.Auto,) * len(names))
+
+    def spread(shape: tuple[int, ...]) -> NamedSharding:
+        spec = plan.split_further(shape, (None,) * len(shape), names)
+        return NamedSharding(automatic, PartitionSpec(*spec))
+
+    outer = building.sharding_for
+    try:
+        building.sharding_for = spread
+        with jax.set_mesh(None):
+            model = build()
+    finally:
+        building.sharding_for = outer
+    if not isinstance(model, Module):
+        raise TypeError(f"nn.shard: the function must return a module, not {type(model).__name__}.")
+    # One at a time, so that the model is never held twice.
+    for cell, spec in plan.specs(model).items():
+        relocate([_move(cell, spec, plan)])
+    _replicate_attributes(model, automatic, plan.mesh)
+    return model
+
+
+def _replicate_attributes(model: Module, source: Mesh, target: Mesh) -> None:
+    """Plain arrays that a constructor computed from its parameters go with them."""
+    for module in model.modules():
+        for name, value in list(attributes(module).items()):
+            if (sharding := mesh_sharding(value)) and sharding.mesh == source:
+                setattr(module, name, place(value, NamedSharding(target, PartitionSpec())))
