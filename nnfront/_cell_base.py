@@ -12,6 +12,8 @@ import numpy as np
 
 from . import _pytree, _random
 from ._arrays import as_array, cast_like, detach
+from ._placement import mesh_sharding
+from ._state import edits
 from ._state.slot import Slot
 from ._state.stateful import Stateful
 
@@ -62,6 +64,13 @@ class CellBase(Stateful):
 
     def _store(self, array: jax.Array) -> None:
         self._slot.write(detach(array), f"The write to a {type(self).__name__}")
+
+    def _replace(self, array: jax.Array) -> None:
+        """``_store`` for an array that may be split in another way, which its type can hide."""
+        sharding = mesh_sharding(array)
+        if sharding is not None and sharding != mesh_sharding(self._slot.array):
+            edits.changed_layout()
+        self._store(array)
 
     @property
     def shape(self) -> tuple[int, ...]:

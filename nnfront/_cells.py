@@ -37,7 +37,7 @@ class Data(CellBase):
 
     def set_data(self, data: Any) -> None:
         """Replace the cell's array with another of any shape and dtype."""
-        self._store(_storable(data))
+        self._replace(_storable(data))
 
     def __repr__(self) -> str:
         return repr(self._slot.peek())
@@ -60,7 +60,7 @@ class Cell(CellBase):
 
     def set_data(self, data: Any) -> None:
         """Replace the array with another of any shape and dtype."""
-        self._store(self._checked(_storable(data)))
+        self._replace(self._checked(_storable(data)))
 
     def _checked(self, array: jax.Array) -> jax.Array:
         return array

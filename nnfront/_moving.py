@@ -15,7 +15,6 @@ from ._arrays import Device, DType, is_inexact, resolve_device, resolve_dtype
 from ._cell_base import CellBase
 from ._cells import Cell, Parameter
 from ._placement import UNSHARDED, Layout, follower_sharding, place
-from ._state import edits
 from ._state.frames import is_eager
 from ._state.interrupts import HeldInterrupts
 from ._state.slot import Slot
@@ -92,8 +91,6 @@ def relocate(moves: Sequence[Move], wait: bool = False) -> None:
                 cell.grad = grads[cell]
         for slot, array in states:
             slot.write(array)
-        if placed:
-            edits.changed_layout()
 
 
 def follow(follower: Follower) -> None:

@@ -135,6 +135,13 @@ def join_structure(arrays: Mapping[str, Any], metadata: Mapping[str, str]) -> An
 
 
 def _storable(name: str, array: Any) -> np.ndarray[Any, Any]:
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
+        raise ValueError(
+            f"Cannot save {name!r}: it is split across processes, and this one holds only a part. "
+            "Call nn.distributed.save in every process."
+        )
     stored = np.asarray(array, order="C")
     if stored.dtype.kind in "OSUMm" or stored.dtype.fields or stored.itemsize > 8:
         raise TypeError(f"Cannot save {name!r}: safetensors has no dtype {stored.dtype}.")

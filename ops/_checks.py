@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 
 def as_sizes(
@@ -78,6 +79,20 @@ def accumulation_dtype(dtype: jax.typing.DTypeLike) -> np.dtype[Any]:
     return np.dtype(np.float32) if is_narrow else dtype
 
 
+class _Spanning:
+    """An array that spans processes. It is gathered only if a check reads its values."""
+
+    def __init__(self, array: jax.Array) -> None:
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        with jax.core.eval_context():
+            return np.asarray(process_allgather(self._array, tiled=True), dtype)
+
+
 def check_values(check: Callable[..., None], /, *arrays: Any, **settings: Any) -> None:
     """Call ``check(*arrays, **settings)`` if the values are known: eagerly, and in an eager grad.
 
@@ -90,6 +105,8 @@ def check_values(check: Callable[..., None], /, *arrays: Any, **settings: Any) -
             array = array.to_concrete_value()
             if array is None:
                 return
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            array = _Spanning(array)
         known.append(array)
     check(*known, **settings)
 

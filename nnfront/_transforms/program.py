@@ -9,15 +9,19 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 
+from .._placement import mesh_sharding
 from .._random import global_stream
 from .._state import edits
 from .._state.graph import ANCHORS
 from .._state.guards import Found, first_failure, still_needed
 from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot, type_of
+from .._state.stateful import Stateful, unwatched_attributes
 from .._state.templates import Parts
 from .._state.values import CONTAINERS
+from .auto_axes import AutoTracing
 from .tracing import STREAM, Tracing
 
 
@@ -75,7 +79,7 @@ class Program:
         self.settings = current_settings()
         self.references = watch.references
         self.result, self.edits = tracing.result, tracing.edits
-        self.updated, self.updated_types = tracing.updated, tracing.updated_types
+        self.updated, self.updated_types = tracing.updated, list(tracing.updated_types)
         self.cleared = tracing.cleared
         self.host_errors = tracing.host_errors
         self.sets_stream = tracing.stream.was_set
@@ -96,16 +100,49 @@ class Program:
         slots = {n for n in tracing.inputs if isinstance(found.get(n), Slot)}
         # A callback may fail, or look at the module. The old state then has to stay until the end.
         self.waits = tracing.calls_python or not donate
-        self.donated = [n for n in tracing.in_place if n in slots and not self.waits]
+        self.shardings = {n: mesh_sharding(found[n].array) for n in sorted(slots)}
+        pinned = self._pin_to_mesh(found)
+        in_place = {*tracing.in_place, *pinned} & slots
+        self.donated = [n for n in self.updated if n in in_place and not self.waits]
+        if pinned:
+            others = [None] * (len(tracing.jaxpr.outvars) - len(self.updated))
+            jax_options = {
+                **jax_options,
+                "out_shardings": [*map(pinned.get, self.updated), *others],
+            }
         self.kept = sorted(slots - set(self.donated))
         self.arrays = sorted(set(tracing.inputs) - slots - {STREAM})
         # Closed-over arrays are passed in, as XLA is slow to compile large constants.
         self.constants = [x for x in tracing.constants if _is_on_device(x)]
         order = [*self.donated, *self.kept, *self.arrays, *([STREAM] * self.reads_stream)]
+        evaluate = _evaluator(tracing)
+        if isinstance(tracing, AutoTracing):
+            evaluate = tracing.on_explicit_axes(evaluate, pinned, self.arrays)
         self.function = jax.jit(
-            _pure_function(tracing, order),
+            _pure_function(tracing, order, evaluate),
             donate_argnums=0 if self.donated else (),
             **jax_options,
+        )
+
+    def _pin_to_mesh(self, found: Found) -> dict[int, NamedSharding]:
+        """The shardings that updated state keeps. Left to choose, XLA may pick new ones."""
+        pinned, leaders = {}, _parameters_by_gradient(found)
+        for position, number in enumerate(self.updated):
+            slot, new = found[number], self.updated_types[position]
+            old = leaders.get(slot, slot).array
+            sharding = mesh_sharding(old)
+            if sharding is not None and (old.shape, old.dtype) == (new.shape, new.dtype):
+                pinned[number] = sharding
+                if slot not in leaders:
+                    self.shardings[number] = sharding
+                self.updated_types[position] = jax.typeof(old)
+        return pinned
+
+    def _has_moved(self, found: Found) -> bool:
+        """On automatic mesh axes an array's type, which the guards check, hides its sharding."""
+        return any(
+            expected is not None and not _is_split_as(found[number].array, expected)
+            for number, expected in self.shardings.items()
         )
 
     def is_dead(self) -> bool:
@@ -129,6 +166,8 @@ class Program:
         failure = first_failure(self.guards, found)
         if failure is None and not _all_distinct(found, self.distinct):
             failure = "which objects are shared"
+        if failure is None and self._has_moved(found):
+            failure = "the sharding of its state"
         return (self.bind(found, version), found) if failure is None else failure
 
     def bind(self, found: Found, version: object) -> Binding:
@@ -176,7 +215,11 @@ class Program:
                 jax.block_until_ready(outputs)
             if self.host_errors is not None:
                 jax.effects_barrier()
-            result = self._write_back(binding, found, outputs)
+            # A callback's program donates nothing, so its call can still be undone.
+            if self.host_errors and getattr(self.host_errors[0], "discards_call", False):
+                global_stream.give_back(self.draws, stream)
+            else:
+                result = self._write_back(binding, found, outputs)
         if self.host_errors:
             first = self.host_errors[0]
             self.host_errors.clear()
@@ -206,6 +249,20 @@ def _all_distinct(found: Found, numbers: list[int]) -> bool:
     return len({id(found[number]) for number in numbers}) == len(numbers)
 
 
+def _parameters_by_gradient(found: Found) -> dict[Slot, Slot]:
+    """Maps the slot of each parameter's ``grad`` to that of its value."""
+    owners = (unwatched_attributes(x) for x in found.values() if isinstance(x, Stateful))
+    return {own["_grad"]: own["_slot"] for own in owners if "_grad" in own and "_slot" in own}
+
+
+def _is_split_as(array: Any, expected: NamedSharding) -> bool:
+    actual = mesh_sharding(array)
+    return actual is not None and (
+        actual == expected
+        or (len(expected.spec) <= array.ndim and actual.is_equivalent_to(expected, array.ndim))
+    )
+
+
 def _is_on_device(constant: object) -> bool:
     return not isinstance(constant, np.ndarray) and isinstance(constant, jax.Array)
 
@@ -218,18 +275,29 @@ def _take_ownership(slots: list[Slot]) -> None:
         slot.lent = False
 
 
-def _pure_function(tracing: Tracing, order: list[int]) -> Callable[..., list[jax.Array]]:
-    jaxpr, inputs = tracing.jaxpr, tracing.inputs
+def _evaluator(tracing: Tracing) -> Callable[..., Any]:
+    jaxpr = tracing.jaxpr
     embedded = [None if _is_on_device(x) else x for x in tracing.constants]
 
-    def run(donated: list[Any], others: list[Any], passed: list[Any]) -> list[jax.Array]:
+    def evaluate(passed: list[Any], inputs: list[Any]) -> list[jax.Array]:
+        remaining = iter(passed)
+        constants = [next(remaining) if x is None else x for x in embedded]
+        return jax.core.eval_jaxpr(jaxpr, constants, *inputs)
+
+    return evaluate
+
+
+def _pure_function(
+    tracing: Tracing, order: list[int], evaluate: Callable[..., Any]
+) -> Callable[..., Any]:
+    inputs = tracing.inputs
+
+    def run(donated: list[Any], others: list[Any], passed: list[Any]) -> Any:
         # Only a miss in JAX's own cache gets here, so a usual call pays nothing for this check.
         if not _thread.settings_checked:
             raise OtherSettings
         by_number = dict(zip(order, donated + others, strict=True))
-        remaining = iter(passed)
-        constants = [next(remaining) if x is None else x for x in embedded]
-        return jax.core.eval_jaxpr(jaxpr, constants, *(by_number[number] for number in inputs))
+        return evaluate(passed, [by_number[number] for number in inputs])
 
     run.__name__ = run.__qualname__ = tracing.name
     return run

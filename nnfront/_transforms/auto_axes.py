@@ -1,0 +1,84 @@
+"""Running a function that was written for one device on a mesh with explicit axes.
+
+There JAX refuses a step whose result it cannot assign a sharding, such as joining a sharded array
+to a whole one. Such a function is traced again as if the axes were automatic.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+
+from .._placement import restricted
+from .._state.watch import Watch
+from .tracing import Tracing
+
+_ABOUT_SHARDING = re.compile("shard|mesh", re.IGNORECASE)
+
+
+class AutoTracing(Tracing):
+    """Shows the function each input on a mesh like ``mesh``, but with automatic axes."""
+
+    def __init__(self, mesh: AbstractMesh, *args: Any) -> None:
+        super().__init__(*args)
+        self.mesh = mesh
+        self.automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+        self.explicit_types: dict[int, Any] = {}
+
+    def wants(self, label: str, array: jax.Array) -> bool:
+        # A constant would keep its explicit type.
+        return super().wants(label, array) or jax.typeof(array).sharding.mesh == self.mesh
+
+    def add(self, number: int, abstract: Any) -> jax.Array:
+        if abstract.sharding.mesh == self.mesh:
+            self.explicit_types[number] = abstract
+            abstract = abstract.update(sharding=NamedSharding(self.automatic, PartitionSpec()))
+        return super().add(number, abstract)
+
+    def on_explicit_axes(
+        self, evaluate: Callable[..., Any], pinned: Mapping[int, NamedSharding], arrays: list[int]
+    ) -> Callable[..., Any]:
+        """``evaluate``, for the real inputs. Results that start as an argument does split as it."""
+        arguments = [self.explicit_types[n] for n in arrays if n in self.explicit_types]
+        specs = [_batch_spec(output.aval.shape, arguments) for output in self.jaxpr.outvars]
+        for position, number in enumerate(self.updated):
+            spec = pinned[number].spec if number in pinned else ()
+            specs[position] = restricted(spec, lambda axis: axis in self.mesh.explicit_axes)
+        mesh = self.mesh  # and not self, which would keep the model alive
+        shardings = [NamedSharding(self.mesh, spec) for spec in specs]
+
+        def run(*inputs: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(mesh):
+                automatic = jax.sharding.auto_axes(evaluate, axes=mesh.explicit_axes)
+                return automatic(*inputs, out_sharding=shardings)
+
+        return run
+
+
+def _batch_spec(shape: tuple[int, ...], arguments: list[Any]) -> PartitionSpec:
+    for argument in arguments:
+        for axis, entry in enumerate(argument.sharding.spec):
+            if entry is not None and argument.shape[: axis + 1] == shape[: axis + 1]:
+                return PartitionSpec(*argument.sharding.spec[: axis + 1])
+    return PartitionSpec()
+
+
+def run_on_any_mesh(tracing: Tracing, *arguments: Any) -> Tracing:
+    """Runs ``tracing`` and returns it, or else another that had automatic axes."""
+    try:
+        tracing.run(*arguments)
+    except Exception as error:  # JAX's refusals have no one type.
+        meshes = [tracer.aval.sharding.mesh for tracer in tracing.tracers.values()]
+        explicit = [mesh for mesh in meshes if mesh.explicit_axes]
+        if not explicit or not _ABOUT_SHARDING.search(f"{type(error).__name__} {error}"):
+            raise
+        takes_shapes = type(tracing.watch) is not Watch
+        again = AutoTracing(explicit[0], tracing.name, tracing.named_arrays, takes_shapes)
+        with jax.sharding.use_abstract_mesh(again.automatic):
+            again.run(*arguments)
+        return again
+    return tracing
