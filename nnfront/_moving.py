@@ -93,11 +93,11 @@ def relocate(moves: Sequence[Move], wait: bool = False) -> None:
             slot.write(array)
 
 
-def follow(follower: Follower) -> None:
-    """Puts an optimizer's state where its parameters are, now and whenever they move."""
+def follow(follower: Follower, now: bool = True) -> None:
+    """Puts an optimizer's state where its parameters are, ``now`` and whenever they move."""
     with _followers_lock:
         _followers[follower] = None
-    if is_eager():
+    if now and is_eager():
         leaders = {cell: cell._slot.peek() for _, cell in follower._state_slots()}
         committed = {cell: array for cell, array in leaders.items() if array.committed}
         for slot, array in _state_beside(follower, committed):
