@@ -13,6 +13,7 @@ import optax
 from ._arrays import as_array, cast_like, firm, is_key
 from ._cells import Parameter, zero_gradients
 from ._module import Module
+from ._moving import follow
 from ._state import edits
 from ._state.frames import Frame
 from ._state.interrupts import HeldInterrupts
@@ -53,6 +54,11 @@ class Optimizer(Stateful):
         self.tx = tx
         self._structure, self._slots = jax.tree.structure(()), Registry()
         self._store(tx.init(self._values()))
+        follow(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        follow(self, now=False)
 
     def _values(self) -> dict[Key, jax.Array]:
         return {key: parameter.detach() for key, parameter in self._parameters.items()}

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from .._cells import Parameter
 from .._module import Module
+from .._moving import follow
 from .._optimizer import Key, Optimizer, keyed_parameters
 from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot
@@ -46,6 +47,14 @@ class GroupedOptimizer(Optimizer):
             )
         # What a schedule is given: the steps of the optimizer, not those of any one parameter.
         self._count = Slot(counter(0, tuple(self._parameters.values())))
+        follow(self, now=False)
+
+    def _state_slots(self) -> Iterator[tuple[Slot, Parameter]]:
+        yield self._count, next(iter(self._parameters.values()))
+        for group in self.param_groups:
+            yield from ((group._steps, first) for first in group["params"][:1])
+            for (position, _), slot in group._moments.items():
+                yield slot, group["params"][position]
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters: ``{"params": ...}``, with any settings of their own."""
