@@ -43,11 +43,9 @@ def placeholder_source(cls):
 @contextlib.contextmanager
 def without_sources():
     """Keeps local paths and class source text out of whole-model pickles."""
-    with (
-        patched(inspect, "getsourcefile", relative_source_file),
-        patched(inspect, "getsource", placeholder_source),
-        patched(inspect, "getsourcelines", lambda cls: ([placeholder_source(cls)], 1)),
-    ):
+    with patched(inspect, "getsourcefile", relative_source_file), patched(
+        inspect, "getsource", placeholder_source
+    ), patched(inspect, "getsourcelines", lambda cls: ([placeholder_source(cls)], 1)):
         yield
 
 

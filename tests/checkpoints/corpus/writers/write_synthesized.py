@@ -118,9 +118,8 @@ def legacy_bytes(obj, tensor_style, variable_style, location="cpu"):
             return "storage", type(item), str(item._cdata), location, item.size(), view
         return None
 
-    with (
-        patched(torch.Tensor, "__reduce_ex__", tensor_style),
-        patched(nn.Parameter, "__reduce_ex__", variable_style),
+    with patched(torch.Tensor, "__reduce_ex__", tensor_style), patched(
+        nn.Parameter, "__reduce_ex__", variable_style
     ):
         body = dumps(obj, persistent_id)
     keys = sorted(storages)
