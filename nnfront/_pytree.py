@@ -49,7 +49,7 @@ class Structure:
         return f"Structure({', '.join(self.paths)})"
 
 
-class _Flattener(Maker):
+class Flattener(Maker):
     def __init__(self, root: Any) -> None:
         super().__init__()
         self.root = root
@@ -109,7 +109,7 @@ class _InCell:
 
 
 def flatten(root: Stateful) -> tuple[list[Any], Structure]:
-    flattener = _Flattener(root)
+    flattener = Flattener(root)
     template = flattener.make(root, "")
     attribute_leaves, paths = tuple(flattener.attribute_leaves), tuple(flattener.paths)
     return flattener.leaves, Structure(template, attribute_leaves, thread.grad_enabled, paths)

@@ -37,11 +37,11 @@ def _advance(state: Any, draws: int) -> Any:
     if isinstance(state, np.ndarray):
         seed_high, seed_low, high, low = state.tolist()
         return np.array([seed_high, seed_low, *_words(high * _WORD + low + draws)], np.uint32)
-    return _advance_traced(state, np.uint32(draws))
+    return advance_traced(state, np.uint32(draws))
 
 
 @jax.jit
-def _advance_traced(state: jax.Array, draws: Any) -> jax.Array:
+def advance_traced(state: jax.Array, draws: Any) -> jax.Array:
     low = state[3] + draws
     return jnp.stack([state[0], state[1], state[2] + (low < draws).astype(state.dtype), low])
 
@@ -80,6 +80,10 @@ class Stream:
             self.start, self.draws, self.was_set = lambda: state, 0, True
 
 
+def innermost_stream() -> Stream:
+    return (thread.frame and thread.frame.stream) or global_stream
+
+
 def stream_from_key(key: jax.Array) -> Any:
     """The state of a new stream that ``key`` seeds."""
     return jnp.concatenate([jax.random.bits(key, (2,), jnp.uint32), jnp.zeros(2, jnp.uint32)])
@@ -88,8 +92,8 @@ def stream_from_key(key: jax.Array) -> Any:
 global_stream = Stream(partial(_initial_state, secrets.randbits(64)))
 
 
-def _current_stream(what: str) -> Stream:
-    stream = (thread.frame and thread.frame.stream) or global_stream
+def current_stream(what: str) -> Stream:
+    stream = innermost_stream()
     if current_realm() != stream.realm:
         raise lost_write(what)
     return stream
@@ -103,7 +107,7 @@ def manual_seed(seed: int) -> None:
     seed = operator.index(seed)
     if not -(2**63) <= seed < 2**64:
         raise ValueError(f"manual_seed: the seed must fit in 64 bits, but got {seed}.")
-    _current_stream("The new seed").set(_initial_state(seed))
+    current_stream("The new seed").set(_initial_state(seed))
 
 
 def next_key() -> jax.Array:
@@ -111,13 +115,13 @@ def next_key() -> jax.Array:
 
     >>> noise = jax.random.normal(next_key(), (3,))
     """
-    key: jax.Array = _key_at(_current_stream("A random draw").take(1))
+    key: jax.Array = _key_at(current_stream("A random draw").take(1))
     return key
 
 
 def get_rng_state() -> jax.Array:
     """The position of the random stream, as four uint32 values for ``set_rng_state``."""
-    return jnp.asarray(_current_stream("The state of the random stream").take(0))
+    return jnp.asarray(current_stream("The state of the random stream").take(0))
 
 
 def set_rng_state(state: ArrayLike) -> None:
@@ -128,7 +132,7 @@ def set_rng_state(state: ArrayLike) -> None:
             f"set_rng_state: expected the four uint32 values of nn.get_rng_state(), but got "
             f"{words.dtype} of shape {words.shape}. torch's own random state cannot be continued."
         )
-    _current_stream("The new random state").set(words)
+    current_stream("The new random state").set(words)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

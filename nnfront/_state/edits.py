@@ -56,6 +56,12 @@ def changed_gradient_mode(differentiating: bool = False) -> None:
         _clear_jax_caches()
 
 
+def changed_every_array() -> None:
+    """Slots are about to give placeholders for their arrays, or have stopped doing so."""
+    if not _leave_cached_traces() and baked:
+        _clear_jax_caches()
+
+
 def read_from_other_realm(owner: object) -> bool:
     """Notes a read inside a plain JAX transform. True if JAX may keep it for a later call."""
     global _baked_a_gradient_mode
@@ -95,6 +101,7 @@ def _clear_jax_caches() -> None:
         warnings.warn(
             "A function under jax.jit, jax.checkpoint, lax.scan or lax.cond closes over a module "
             "that keeps changing, so JAX has to compile everything again each time. Compile the "
-            "whole step with nn.jit, or pass the module to that function as an argument.",
+            "whole step with nn.jit, use nn.checkpoint, nn.scan or nn.cond, or pass the module to "
+            "that function as an argument.",
             stacklevel=2,
         )

@@ -16,6 +16,7 @@ from jax.extend.core import get_opaque_trace_state, take_current_trace
 
 if TYPE_CHECKING:
     from .._cells import Parameter
+    from .._control.body import Body
     from .._random import Stream
     from .._transforms.tracing import Tracing
     from .slot import Slot
@@ -61,6 +62,7 @@ class Frame:
         self.born: list[Slot | Stateful] = []
         self.stream: Stream | None = self.parent.stream if self.parent else None
         self.compiling: Tracing | None = self.parent.compiling if self.parent else None
+        self.body: Body | None = self.parent.body if self.parent else None
         self.differentiating: bool = self.parent is not None and self.parent.differentiating
 
     @contextmanager
@@ -152,6 +154,7 @@ def can_write(home: Home) -> bool:
 def lost_write(what: str) -> RuntimeError:
     return RuntimeError(
         f"{what} would be lost: it happens inside a plain JAX transform (jax.jit, jax.grad, "
-        "jax.vmap, lax.scan, ...) or a pure function from nn.functionalize. Use nn.jit, nn.grad "
-        "or nn.backward, which carry state. For inference, call model.eval() beforehand."
+        "jax.vmap, lax.scan, ...) or a pure function from nn.functionalize. Use nn.jit, nn.grad, "
+        "nn.backward, nn.checkpoint, nn.scan, nn.cond or nn.vmap, which carry state. For "
+        "inference, call model.eval() beforehand."
     )

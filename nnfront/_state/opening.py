@@ -32,6 +32,7 @@ class Opener(Graph, abc.ABC):
         # How many levels of lists, dicts and plain objects are followed below a name. Each level
         # costs a compiled function time on every call.
         self.named_reach = 4 if inputs is None else 2
+        self.follows_host_arrays = inputs is not None
         self.own_globals: object = None
         self.opaque: list[Any] = []
         self.one_shot = OneShotSources()
@@ -119,7 +120,7 @@ class Opener(Graph, abc.ABC):
                 self.use(part, self.named_reach + 1)
 
     def _guard_host_array(self, node: Node) -> None:
-        if self.inputs is None:
+        if not self.follows_host_arrays:
             return
         contents = places.HOST_BYTES.get(node.value, None)
         if contents is MISSING:

@@ -162,8 +162,8 @@ def _bake_attribute(owner: Stateful, name: str) -> None:
             raise RuntimeError(
                 f"{type(owner).__name__}.{key} can be edited in place, and a function under "
                 "jax.jit, jax.checkpoint, lax.scan or lax.cond that closes over the module would "
-                "keep its old contents. Compile the whole call with nn.jit, or pass the module to "
-                "that function as an argument."
+                "keep its old contents. Use nn.checkpoint, nn.scan or nn.cond, compile the whole "
+                "call with nn.jit, or pass the module to that function as an argument."
             )
 
 

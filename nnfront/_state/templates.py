@@ -153,7 +153,7 @@ class Maker:
         if isinstance(value, Stateful):
             empty = Call(Stateful.__new__, (Static(kind),))
             return self._filled(value, empty, _fill_attributes, self.contents_of(value), path)
-        if kind is Slot:
+        if isinstance(value, Slot):
             return self._filled(value, Call(Slot, ()), _fill_slot, {"": self.array_in(value)}, path)
         if kind is MethodType:
             return Call(MethodType, self._items((value.__func__, value.__self__), path))

@@ -91,6 +91,10 @@ class Watch(Follower):
         traced = any(isinstance(found, jax.core.Tracer) for found in buried_in(added))
         return node.mode < Mode.STATE and not (node.is_read and traced)
 
+    def one_time_draws(self) -> list[str]:
+        """The generators and iterators that the function drew from, which it will not do again."""
+        return self.one_shot.drawn_from() + self.one_shot.iterators * ("next" in self.mentioned)
+
     def undo(self) -> None:
         self.journal.undo(keep=self.is_outside_log)
 

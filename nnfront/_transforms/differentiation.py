@@ -20,12 +20,12 @@ from .._cell_base import unwrap
 from .._cells import Parameter
 from .._hooks import checked_replacement
 from .._state import edits
-from .._state.frames import Frame, settle, thread
+from .._state.frames import Frame, thread
 from .._state.interrupts import HeldInterrupts
-from .._state.stateful import is_stateful, set_home
+from .._state.stateful import is_stateful
 from .._state.watch import Watch
 from .grad_mode import grad_mode
-from .sweep import Sweep
+from .sweep import Sweep, hand_over
 
 Sink = Callable[[list[Any]], None]
 
@@ -73,7 +73,11 @@ class Differentiation(Frame):
             return self._taps[parameter][1]
         if born_here or slot in self.written:
             # The value belongs to this trace, so the outer transforms must tap it here too.
-            frames, tapped = [f for f in _differentiations(self) if f.realm == self.realm], value
+            place, tapped = (self.realm, self.body), value
+            frames = [f for f in _differentiations(self) if (f.realm, f.body) == place]
+            if self.body is not None and not born_here:
+                with set_current_trace(self.trace):
+                    tapped = self.body.differentiable(parameter, value)
         else:
             frames, tapped = [self], super().differentiable(parameter, value)
         # Not in the current trace, which may be the body of a scan.
@@ -93,6 +97,9 @@ class Differentiation(Frame):
 
     def observe(self, key: object, values: list[jax.Array], sink: Sink) -> list[jax.Array]:
         """Passes the gradients of ``values`` to ``sink``, unless ``key`` is observed again."""
+        body = thread.frame.body if thread.frame else None
+        if body is not None and body is not self.body:
+            return body.observe(values, lambda outside: self.observe(key, outside, sink))
         self._latest_observers[key] = sink
 
         def deliver(grads: list[Any]) -> None:
@@ -125,7 +132,7 @@ class Differentiation(Frame):
                 output, aux = compute(inputs)
                 output = jax.tree.map(unwrap, output, is_leaf=is_stateful)
                 kept.extend([aux, cotangent_for(output)])
-                self._sweep(Sweep(lambda tracer: tracers.setdefault(id(tracer), tracer)), kept)
+                Sweep(lambda tracer: tracers.setdefault(id(tracer), tracer)).survivors(self, kept)
             return output, list(tracers.values())
 
         try:
@@ -138,27 +145,12 @@ class Differentiation(Frame):
             edits.changed_gradient_mode()
         with HeldInterrupts():
             replacements = dict(zip(tracers, values, strict=True))
-            self._sweep(Sweep(lambda tracer: replacements.get(id(tracer), tracer)), kept)
-            self._hand_over()
+            Sweep(lambda tracer: replacements.get(id(tracer), tracer)).survivors(self, kept)
+            hand_over(self)
         aux, cotangent = kept
         _, input_gradients = pullback(cotangent)
         self._run_parameter_hooks()
         return output, aux, input_gradients
-
-    def _sweep(self, sweep: Sweep, kept: list[Any]) -> None:
-        """Goes over everything that outlives this transform."""
-        sweep(kept)
-        sweep(self.written)
-        for made in self.born:
-            sweep.newborn(made)
-        for entry in list(self.watch.journal.changes()):
-            entry.put(sweep(entry.now()))
-
-    def _hand_over(self) -> None:
-        for made in self.born:
-            set_home(made, settle(made))
-        for slot, array in self.written.items():
-            slot.write(array)
 
     def _run_parameter_hooks(self) -> None:
         for parameter, grad in self.gradients.items():

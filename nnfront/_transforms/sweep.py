@@ -1,4 +1,4 @@
-"""Finding and replacing the tracers that a differentiated function left in Python objects."""
+"""Finding and replacing the tracers that a transformed function left in Python objects."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 import jax
 
 from .._state import places
+from .._state.frames import Frame, settle
 from .._state.slot import Slot
-from .._state.stateful import Stateful, unwatched_attributes
+from .._state.stateful import Stateful, set_home, unwatched_attributes
 from .._state.values import CONTAINERS, buried_in, is_constant, one_level, rebuild_tuple
 
 
@@ -21,7 +22,16 @@ class Sweep:
         self.replace = replace
         self.seen: dict[int, Any] = {}
 
-    def newborn(self, made: Stateful | Slot) -> None:
+    def survivors(self, frame: Frame, kept: list[Any]) -> None:
+        """Goes over everything that outlives a transform."""
+        self(kept)
+        self(frame.written)
+        for made in frame.born:
+            self._newborn(made)
+        for entry in list(frame.watch.journal.changes()):
+            entry.put(self(entry.now()))
+
+    def _newborn(self, made: Stateful | Slot) -> None:
         if isinstance(made, Slot):
             made.array = self(made.array)
         else:
@@ -61,3 +71,11 @@ class Sweep:
             old = getattr(value, name, None)
             if (new := self(old)) is not old:
                 object.__setattr__(value, name, new)
+
+
+def hand_over(frame: Frame) -> None:
+    """Gives the caller what a finished transform has made and written."""
+    for made in frame.born:
+        set_home(made, settle(made))
+    for slot, array in frame.written.items():
+        slot.write(array)

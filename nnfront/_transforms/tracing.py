@@ -1,8 +1,4 @@
-"""Tracing a function once, into a pure computation and the guards and edits that go with it.
-
-The state that a function uses is known only after it has run. So each array gets a placeholder
-equation when it is first read, and those become the inputs of the finished jaxpr.
-"""
+"""Tracing a function once, into a pure computation and the guards and edits that go with it."""
 
 from __future__ import annotations
 
@@ -13,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive, set_current_trace, subjaxprs
+from jax.extend.core import subjaxprs
 
 from .._random import Stream
 from .._state import edits, guards, places
@@ -25,12 +21,10 @@ from .._state.stateful import Stateful, home_of
 from .._state.templates import Existing, Maker, Static, Template
 from .._state.values import CONTAINERS, buried_in
 from .._state.watch import Watch
+from .placeholders import placeholder, with_inputs
 
 # The number of the input that holds the random stream's state.
 STREAM = -1
-
-_placeholder = Primitive("nnfront_state")
-_placeholder.def_abstract_eval(lambda *, number, abstract: abstract)
 
 
 class Edit(NamedTuple):
@@ -99,8 +93,7 @@ class Tracing(Frame):
     def add(self, number: int, abstract: Any) -> jax.Array:
         if number not in self.tracers:
             self.on_mesh |= not abstract.sharding.mesh.empty
-            with set_current_trace(self.trace):
-                self.tracers[number] = _placeholder.bind(number=number, abstract=abstract)
+            self.tracers[number] = placeholder(self.trace, number, abstract)
         return self.tracers[number]
 
     def read_outside(self, slot: Slot) -> jax.Array | None:
@@ -138,9 +131,7 @@ class Tracing(Frame):
         self._make_inputs(closed)
 
     def _warn_of_frozen_draws(self) -> None:
-        sources = self.watch.one_shot
-        drawn = sources.drawn_from() + sources.iterators * ("next" in self.watch.mentioned)
-        if drawn:
+        if drawn := self.watch.one_time_draws():
             warnings.warn(
                 f"{self.name} drew from {drawn[0]} while nn.jit traced it, so every call will get "
                 "those same values. Pass them as an argument, or draw with jax.random and "
@@ -188,15 +179,9 @@ class Tracing(Frame):
         return Edit(owner, entry.access, entry.key, maker.make(entry.now(), entry.label))
 
     def _make_inputs(self, closed: Any) -> None:
-        jaxpr = closed.jaxpr
-        placeholders = [eqn for eqn in jaxpr.eqns if eqn.primitive is _placeholder]
-        self.inputs: list[int] = [eqn.params["number"] for eqn in placeholders]
+        self.jaxpr, self.inputs = with_inputs(closed.jaxpr)
         self.constants: list[Any] = list(closed.consts)
-        self.calls_python = _calls_python(jaxpr, set())
-        self.jaxpr = jaxpr.replace(
-            invars=[eqn.outvars[0] for eqn in placeholders],
-            eqns=[eqn for eqn in jaxpr.eqns if eqn.primitive is not _placeholder],
-        )
+        self.calls_python = _calls_python(closed.jaxpr, set())
 
 
 def _calls_python(jaxpr: Any, seen: set[int]) -> bool:
