@@ -42,8 +42,11 @@ def _advance(state: Any, draws: int) -> Any:
 
 @jax.jit
 def advance_traced(state: jax.Array, draws: Any) -> jax.Array:
-    low = state[3] + draws
-    return jnp.stack([state[0], state[1], state[2] + (low < draws).astype(state.dtype), low])
+    # Not jnp.stack, which under vmap refuses a sharded `draws` beside an unsharded state.
+    high, low = np.eye(4, dtype=np.uint32)[2:]
+    overflow = (state[3] + draws < draws).astype(state.dtype)
+    advanced: jax.Array = state + high * overflow + low * draws
+    return advanced
 
 
 @jax.jit

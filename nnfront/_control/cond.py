@@ -19,9 +19,14 @@ from .sealed import Sealed, Tree, array_from, describe, same_type, write_all
 class _Branch(Sealed):
     def __init__(self, fn: Callable[..., Any], operands: Sequence[Any], name: str) -> None:
         super().__init__("nn.cond")
-        (self.result,) = self.run(
-            (fn, *operands), lambda: [Tree(fn(*operands), self.what, f"{name}'s result")]
-        )
+        self.arrays = {i: x for i, x in enumerate(operands) if isinstance(x, jax.Array)}
+
+        def compute() -> list[Tree]:
+            traced = {i: self.input(i, jax.typeof(x)) for i, x in self.arrays.items()}
+            result = fn(*(traced.get(i, x) for i, x in enumerate(operands)))
+            return [Tree(result, self.what, f"{name}'s result")]
+
+        (self.result,) = self.run((fn, *operands), compute)
 
     def type_after(self, slot: Slot) -> Any:
         return self.types_written[slot] if slot in self.types_written else type_of(slot.read())
@@ -78,7 +83,7 @@ def cond(
     stream = take_draws(branches)
 
     def follow(branch: _Branch, values: dict[Any, Any]) -> tuple[list[Any], list[Any]]:
-        (result,), written = branch.call(values)
+        (result,), written = branch.call(values | branch.arrays)
         after = before | written
         return result, [zeros_like_aval(types[x]) if after[x] is None else after[x] for x in filled]
 

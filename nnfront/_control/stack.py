@@ -21,7 +21,7 @@ from .blueprint import Blueprint, equal_blueprints
 
 @dataclass(frozen=True)
 class _StackMark:
-    """A pre-hook that knows the rank of one array of a member, and so tells a stack from a slice."""
+    """A pre-hook that tells a stack from a slice of it by the rank of one array."""
 
     path: str
     rank: int

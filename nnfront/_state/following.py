@@ -71,6 +71,8 @@ class Follower(Opener):
                 cell = self.child(node, places.CLOSURE, position, use.name, Mode.FIXED)
                 cell.sealed = not users and not cell.children and not _assigns(code)
                 start = self._enter(cell, places.ATTRIBUTE, "cell_contents", use.name, stores)
+                if entry := self.journal.find(cell.value, places.ATTRIBUTE, "cell_contents"):
+                    entry.in_library = not users
             elif use.name in receivers:
                 start = receivers[use.name]
             else:

@@ -119,6 +119,8 @@ class Entry:
     before: Any
     shown: Any
     assigned: bool = False
+    # A library may convert a number in its closure on each call, as optax's schedules do.
+    in_library: bool = False
 
     def now(self) -> Any:
         return self.access.get(self.owner, self.key)
@@ -128,6 +130,11 @@ class Entry:
         if self.access is CONTENTS:
             return len(now) == len(value) and all(map(operator.is_, now, value))
         return bool(now == value) if self.access is HOST_BYTES else now is value
+
+    def is_changed(self) -> bool:
+        if self.in_library and type(self.now()) is float and type(self.shown) in (int, float):
+            return bool(self.now() != self.shown)
+        return self.assigned or not self.holds(self.shown)
 
     def put(self, value: Any) -> None:
         if self.access.set is not None and not self.holds(value):
@@ -156,7 +163,7 @@ class Journal:
         return entry
 
     def changes(self) -> Iterator[Entry]:
-        return (e for e in self.entries.values() if e.assigned or not e.holds(e.shown))
+        return (entry for entry in self.entries.values() if entry.is_changed())
 
     def undo(self, keep: Callable[[Entry], bool]) -> None:
         for entry in reversed(self.entries.values()):

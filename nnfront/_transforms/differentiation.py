@@ -59,6 +59,8 @@ class Differentiation(Frame):
         self.wanted = wanted
         self.gradients: dict[Parameter, jax.Array] = {}
         self.observed = False
+        # Each is shown its parameter's gradient as it arrives.
+        self.watchers: dict[Parameter, Callable[[jax.Array], None]] = {}
         self._taps: dict[Parameter, tuple[jax.Array, jax.Array]] = {}
         self._latest_observers: dict[object, Sink] = {}
 
@@ -92,6 +94,8 @@ class Differentiation(Frame):
         return tapped
 
     def _add_gradient(self, parameter: Parameter, grads: list[Any]) -> None:
+        if parameter in self.watchers:
+            self.watchers[parameter](grads[0])
         earlier = self.gradients.get(parameter)
         self.gradients[parameter] = grads[0] if earlier is None else earlier + grads[0]
 

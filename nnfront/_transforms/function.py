@@ -17,6 +17,7 @@ from .._backward_hooks import perturbed_positions, primal_values
 from .._cell_base import CellBase, unwrap
 from .._cells import Buffer
 from .._hooks import checked_replacement
+from .._precision.casting import current_autocast
 from .._state.frames import thread
 from .._state.stateful import is_stateful
 from .._state.values import is_host_array
@@ -131,6 +132,7 @@ def _attach(
     output_types = [jax.typeof(arrays[i]) if i in arrays else None for i in range(len(results))]
     input_types = {i: jax.typeof(x) for i, x in inputs.items()}
     argument_count = len(given)
+    precision = current_autocast()
 
     leaves, structure = jax.tree.flatten(vars(ctx), is_leaf=is_stateful)
     saved = {i: detach(x) for i, x in enumerate(leaves) if isinstance(x, jax.Array)}
@@ -160,7 +162,8 @@ def _attach(
             _gradient_or_zeros(grads.get(i), abstract, ctx._materialize_grads)
             for i, abstract in enumerate(output_types)
         ]
-        returned = function.backward(ctx, *grad_outputs)
+        with precision:
+            returned = function.backward(ctx, *grad_outputs)
         return _input_gradients(function, returned, argument_count, input_types), None, None
 
     tie.defvjp(forward, backward, symbolic_zeros=True)

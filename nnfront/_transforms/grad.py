@@ -19,6 +19,9 @@ from .._state.stateful import is_stateful
 from .._state.values import is_host_array
 from .differentiation import Differentiation
 
+# Eagerly, JAX can make an array on an explicit mesh only from an operand that is on it.
+_ones_like: Callable[[jax.Array], jax.Array] = jax.jit(jnp.ones_like, keep_unused=True)
+
 
 def _require_callable(fn: object, where: str) -> None:
     if not callable(fn):
@@ -50,7 +53,7 @@ def _one_for_loss(output: Any, where: str) -> jax.Array:
             f"nn.{where} needs a loss of one floating-point value, but got {output.dtype} of shape "
             f"{output.shape}. Reduce it with mean or sum, or pass gradient= to nn.backward."
         )
-    return jnp.ones_like(output)
+    return _ones_like(output)
 
 
 def _given_gradient(output: jax.Array, gradient: Any) -> jax.Array:

@@ -64,3 +64,15 @@ def test_bad_use_is_refused():
     with pytest.raises(TypeError, match=r"level is float32 \(4,\) after true_fn"):
         nn.cond(pred, lambda: level.set_data(X[0]), lambda: None)
     assert level.shape == (4, 4)
+
+
+def test_a_schedule_that_converts_its_own_settings_changes_nothing():
+    schedule, traces = optax.cosine_decay_schedule(1.0, 6), []
+
+    @nn.jit
+    def rate(count):
+        traces.append(1)
+        return nn.cond(count < 6, schedule, lambda _: 0.0, count)
+
+    same([rate(np.int32(0)), rate(np.int32(3))], [1, 0.5])
+    assert len(traces) == 1

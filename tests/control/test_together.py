@@ -40,7 +40,7 @@ def test_python_edits_are_refused_and_undone(run):
         r"model\.training": lambda x: model.eval(),
         r"model\.seen": lambda x: model.seen.append(1),
         "log": lambda x: log.append(x),
-        r"counts\['calls'\]": count,
+        "counts": count,
         "host": write_to_numpy,
     }
     for label, edit in edits.items():
@@ -84,7 +84,7 @@ def test_a_write_under_plain_jax_is_refused(run):
 
 def test_a_draw_from_numpy_warns():
     with pytest.warns(UserWarning, match="just once"):
-        RUNNERS["scan"](lambda x: x + np.random.rand())  # noqa: NPY002
+        RUNNERS["scan"](lambda x: x + np.random.rand())
 
 
 @exhaustive
@@ -109,7 +109,7 @@ def test_hooks_run(name, calls):
     layer.register_full_backward_pre_hook(lambda module, grads: (2 * grads[0],))
     nn.jit(lambda: nn.backward(lambda: RUNNERS[name](layer).sum()))()
     assert [y.shape for y in seen] == [(4, 4)] * calls
-    same(layer.weight.grad, [2 * np.minimum(X if name == "cond" else XS, 0).sum()][0])
+    same(layer.weight.grad, 2 * np.minimum(X if name == "cond" else XS, 0).sum())
 
 
 @exhaustive

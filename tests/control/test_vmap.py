@@ -18,8 +18,11 @@ def call(member, x):
 
 @pytest.mark.parametrize(
     ("make", "compile"),
-    [(Block, nn.jit), pytest.param(Block, eager, marks=exhaustive)]
-    + [pytest.param(real_block, nn.jit, marks=exhaustive)],
+    [
+        (Block, nn.jit),
+        pytest.param(Block, eager, marks=exhaustive),
+        pytest.param(real_block, nn.jit, marks=exhaustive),
+    ],
 )
 def test_an_ensemble_equals_the_loop(make, compile):
     members = nn.ModuleList(make() for _ in range(3))
