@@ -17,6 +17,7 @@ import jax
 from .._state import edits
 from .._state.frames import is_eager, thread
 from .._state.guards import Found
+from .auto_axes import run_on_any_mesh
 from .program import Binding, OtherSettings, Program, current_settings
 from .tracing import NamedArrays, Tracing
 
@@ -115,8 +116,9 @@ class Compiled:
         call = (self.__wrapped__, *args, *kwargs.values())
         fitting = self._find(call, (thread.grad_enabled, len(args), *kwargs))
         if isinstance(fitting, tuple):
-            program, _, found = fitting
-            return program.trace(found)
+            program, binding, found = fitting
+            slots = zip(program.donated + program.kept, binding.donated + binding.kept, strict=True)
+            return program.trace(found | dict(slots))
         named_arrays = copy.deepcopy(self._named_arrays)
         tracing = self._trace(call, len(args), list(kwargs), named_arrays, takes_shapes=True)
         return Program(tracing, self._donate, self._options).trace(tracing.watch.found)
@@ -156,13 +158,12 @@ class Compiled:
         arguments = (call, [self._name, *names], keywords, static)
         tracing = Tracing(self._name, named_arrays, takes_shapes)
         try:
-            tracing.run(*arguments)
+            return run_on_any_mesh(tracing, *arguments)
         except _NEEDS_VALUES:
             if not tracing.traced_a_named_array:
                 raise
             tracing = Tracing(self._name, NamedArrays(needed_by_python=True), takes_shapes)
-            tracing.run(*arguments)
-        return tracing
+            return run_on_any_mesh(tracing, *arguments)
 
     def _count_retrace(self, cause: str | None) -> None:
         if cause is None or self._causes is None:

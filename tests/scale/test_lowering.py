@@ -46,8 +46,9 @@ def test_lowering_changes_nothing_and_shows_the_program_that_runs():
     assert not hasattr(model, "last_loss")
     assert all(parameter.grad is None for parameter in model.parameters())
 
-    step({"x": X}, scale=2.0)
-    assert model[1].num_batches_tracked == 1
+    for _ in range(3):
+        step({"x": X}, scale=2.0)
+    assert model[1].num_batches_tracked == 3
     assert from_shapes.as_text() == from_arrays.as_text()
     assert from_shapes.as_text() == step.lower({"x": X}, scale=2.0).as_text()
     weights = sum(parameter.nbytes for parameter in model.parameters())
