@@ -113,7 +113,7 @@ def _check_inputs(
             f"{_WHERE}: query, key and value must have one batch size, got {query.shape[1]}, "
             f"{key.shape[1]} and {value.shape[1]}. Is batch_first set as the data needs?"
         )
-    if len(key) != len(value):
+    if key.shape[0] != value.shape[0]:
         raise ValueError(
             f"{_WHERE}: key and value must have one length, got {len(key)} and {len(value)}"
         )

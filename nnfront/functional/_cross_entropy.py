@@ -266,7 +266,7 @@ def linear_cross_entropy(
 @widened()
 def _kl_div(input: jax.Array, target: jax.Array, *, log_target: bool, reduction: str) -> jax.Array:
     ops.check_floating("kl_div", input=input, target=target)
-    batch_size = len(input) if input.ndim else 1
+    batch_size = input.shape[0] if input.ndim else 1
     input, target = broadcast("kl_div", input=input, target=target)
     if log_target:
         losses = jnp.exp(target) * (target - input)

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from .._ops import ops
 
@@ -10,7 +9,7 @@ from .._ops import ops
 def broadcast(where: str, **arrays: jax.Array) -> list[jax.Array]:
     """The named arrays in their common shape and dtype."""
     try:
-        np.broadcast_shapes(*(array.shape for array in arrays.values()))
+        jnp.broadcast_shapes(*(array.shape for array in arrays.values()))
     except ValueError:
         shapes = ", ".join(f"{name} is {array.shape}" for name, array in arrays.items())
         raise ValueError(f"{where}: the shapes do not broadcast together: {shapes}") from None

@@ -220,7 +220,7 @@ def _fractional_max_pool(
 ) -> Maxima:
     where = f"fractional_max_pool{dims}d"
     array = as_array(input)
-    batch = len(array) if ops.is_batched(where, array, dims) else 1
+    batch = array.shape[0] if ops.is_batched(where, array, dims) else 1
     ops.check_floating(where, input=array)
     if output_size is None:
         if output_ratio is None:

@@ -200,4 +200,5 @@ def _scan(
     # One large product for all steps is much faster than a small one in each.
     input_gates = mixed_linear(steps, weights.weight_ih, weights.bias_ih)
     start = _start(mode, weights, steps[0], state)
-    return jax.lax.scan(advance, start, (jnp.arange(len(steps)), input_gates), reverse=reverse)
+    times = jnp.arange(steps.shape[0])
+    return jax.lax.scan(advance, start, (times, input_gates), reverse=reverse)

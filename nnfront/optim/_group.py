@@ -86,6 +86,17 @@ class ParamGroup(Stateful, MutableMapping[str, Any]):
     def schedule(self) -> optax.Schedule | None:
         return self._entries["lr"]
 
+    def state_slots(self) -> Iterator[tuple[Slot, Parameter]]:
+        """Each array that has to move when a parameter does, with that parameter."""
+        parameters = self["params"]
+        if parameters:
+            yield self._steps, parameters[0]
+            # A rate from Python is on no device in particular, unlike one that a step worked out.
+            if self._rate.peek().committed:
+                yield self._rate, parameters[0]
+        for (position, _), slot in self._moments.items():
+            yield slot, parameters[position]
+
     def _needed_moments(self, position: int, names: list[str]) -> Moments:
         parameter, moments = self["params"][position], {}
         for name in names:

@@ -52,9 +52,7 @@ class GroupedOptimizer(Optimizer):
     def _state_slots(self) -> Iterator[tuple[Slot, Parameter]]:
         yield self._count, next(iter(self._parameters.values()))
         for group in self.param_groups:
-            yield from ((group._steps, first) for first in group["params"][:1])
-            for (position, _), slot in group._moments.items():
-                yield slot, group["params"][position]
+            yield from group.state_slots()
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters: ``{"params": ...}``, with any settings of their own."""
