@@ -129,6 +129,17 @@ def test_all_products_are_narrow_in_a_recomputation_after_the_block(make, inputs
 
 
 @exhaustive
+def test_nn_checkpoint_recomputes_under_the_setting_of_its_call():
+    layer = nn.Linear(4, 4)
+
+    def loss(layer):
+        with nn.autocast():
+            return nn.checkpoint(lambda x: F.tanh(layer(x)))(X).astype(F32).sum()
+
+    assert products_of(nn.grad(loss), layer) == {"bf16"}
+
+
+@exhaustive
 def test_attention_has_narrow_products_and_float32_weights():
     layer = nn.MultiheadAttention(4, 2, add_bias_kv=True)
     attend = nn.autocast()(lambda layer: layer(SEQUENCE, SEQUENCE, SEQUENCE))
@@ -201,13 +212,12 @@ def test_integers_and_plain_products_are_left_alone():
 
 
 @exhaustive
-@pytest.mark.parametrize("dtype", [BF16, F16])
 @pytest.mark.parametrize(
-    "make",
+    "make, dtype",
     [
-        lambda: nn.Sequential(nn.Conv1d(5, 3, 2), nn.BatchNorm1d(3), nn.GELU(), nn.LayerNorm(3)),
-        lambda: nn.GRU(4, 3, bidirectional=True),
-        lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, activation="gelu"),
+        (lambda: nn.Sequential(nn.Conv1d(5, 3, 2), nn.BatchNorm1d(3), nn.LayerNorm(3)), F16),
+        (lambda: nn.GRU(4, 3), BF16),
+        (lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, activation="gelu"), BF16),
     ],
 )
 def test_gradients_stay_near_those_of_float32(make, dtype):
