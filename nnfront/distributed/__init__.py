@@ -1,3 +1,6 @@
-"""Training across processes."""
+"""Training across processes: global batches, and checkpoints that each process has a part in."""
 
-__all__: list[str] = []
+from ._batches import global_batch
+from ._checkpoints import latest_step, load, save
+
+__all__ = ["global_batch", "latest_step", "load", "save"]

@@ -11,6 +11,7 @@ import optax
 import pytest
 
 import nnfront as nn
+import nnfront.functional as F
 from tests.meshes import make_mesh
 
 X = np.arange(32, dtype=np.float32).reshape(8, 4)
@@ -117,3 +118,72 @@ def test_a_compiled_method_is_still_a_method(duplicate):
     assert "5.0" in twin.callback.lower(X).as_text()
     outer = nn.jit(lambda method, x: method(x))
     assert (outer(method, X)[0, 1], outer(twin.callback, X)[0, 1]) == (3, 5)
+
+
+class Block(nn.Module):
+    def __init__(self, before, after, stride):
+        super().__init__()
+        self.main = nn.Sequential(
+            *(nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU()),
+            *(nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)),
+        )
+        self.shortcut = nn.Identity() if stride == 1 else nn.Conv2d(before, after, 1, stride)
+
+    def forward(self, x):
+        return F.relu(self.main(x) + self.shortcut(x))
+
+
+def resnet():
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 4, 7, 2, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+        *(Block(4, 4, 1), Block(4, 8, 2)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(), nn.Linear(8, 10)),
+    )
+    optimizer = nn.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=1e-4)
+    return model, optimizer, jax.ShapeDtypeStruct((8, 3, 32, 32), "float32"), "convolution"
+
+
+class Translator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(10, 8), nn.Linear(8, 10)
+        self.transformer = nn.Transformer(8, 2, 1, 1, 16, dropout=0.1, batch_first=True)
+
+    def forward(self, tokens):
+        x, mask = self.embed(tokens), nn.Transformer.generate_square_subsequent_mask(6)
+        return self.head(
+            self.transformer(x, x, tgt_mask=mask, src_key_padding_mask=tokens == 0)[:, -1]
+        )
+
+
+def transformer():
+    model = Translator()
+    optimizer = nn.Optimizer(model, optax.adamw(optax.cosine_decay_schedule(1e-3, 100)))
+    return model, optimizer, jax.ShapeDtypeStruct((8, 6), "int32"), "dot_general"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("make", [resnet, transformer])
+def test_a_training_step_lowers_for_gpu_and_tpu(make):
+    model, optimizer, inputs, main_op = make()
+    # Lowered text names no platform, so each leaves a constant of its own in it.
+    marks = {"cpu": 70001, "cuda": 70002, "tpu": 70003}
+    branches = {name: lambda y, mark=mark: y % mark for name, mark in marks.items()}
+
+    @nn.jit
+    def step(x, y):
+        y = jax.lax.platform_dependent(y, **branches)
+        loss = nn.backward(lambda: F.cross_entropy(model(x), y))
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    traced = step.trace(inputs, jax.ShapeDtypeStruct((8,), "int32"))
+    for platform in ("cuda", "tpu"):
+        lowered = traced.lower(lowering_platforms=(platform,))
+        text = lowered.as_text()
+        assert [name for name, mark in marks.items() if f"<{mark}>" in text] == [platform]
+        assert f"stablehlo.{main_op}" in text and "threefry" in text
+        assert "lapack" not in text and "callback" not in text
+        donated = sum(argument.donated for argument in jax.tree.leaves(lowered.args_info))
+        assert donated >= 2 * len(list(model.parameters()))
