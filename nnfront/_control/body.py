@@ -59,8 +59,14 @@ class Body(Frame):
         self.inputs: dict[Any, jax.Array] = {}
         self.types_read: dict[Slot, Any] = {}
         self.trained: dict[Slot, Parameter] = {}
-        state_type = jax.core.ShapedArray((4,), np.uint32)
-        self.stream = Stream(lambda: self.input(STREAM, state_type), innermost_stream().realm)
+        self.stream = Stream(self._stream_state, innermost_stream().realm)
+
+    def _stream_state(self) -> jax.Array:
+        # vmap can shard its axis only in a value whose type names the explicit mesh.
+        meshes = [jax.typeof(array).sharding.mesh for array in self.inputs.values()]
+        mesh = next((x for x in meshes if x.explicit_axes), jax.sharding.get_abstract_mesh())
+        everywhere = jax.NamedSharding(mesh, jax.P())
+        return self.input(STREAM, jax.core.ShapedArray((4,), np.uint32, sharding=everywhere))
 
     def input(self, key: object, abstract: Any) -> jax.Array:
         if key not in self.inputs:

@@ -72,7 +72,7 @@ class Follower(Opener):
                 cell.sealed = not users and not cell.children and not _assigns(code)
                 start = self._enter(cell, places.ATTRIBUTE, "cell_contents", use.name, stores)
                 if entry := self.journal.find(cell.value, places.ATTRIBUTE, "cell_contents"):
-                    entry.in_library = not users
+                    entry.in_library = is_library(function.__globals__)
             elif use.name in receivers:
                 start = receivers[use.name]
             else:
