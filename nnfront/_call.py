@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
 
 from ._backward_hooks import BackwardHooks
 from ._cell_base import CellBase
+from ._running import observer, run_named
+from ._slips import input_advice
 from ._state import places
-from ._state.frames import can_write, lost_write, thread
+from ._state.frames import can_write, is_eager, is_staging, lost_write, thread
 from ._state.stateful import home_of, is_stateful, unwatched_attributes
 from ._state.values import CONTAINERS
 from ._transforms.grad_mode import detached
@@ -20,10 +23,12 @@ if TYPE_CHECKING:
 
 def call_module(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
-        if can_write(home_of(module)):
-            output = _call_with_hooks(module, args, kwargs)
+        eager = is_eager()
+        run = _call_with_hooks if eager or can_write(home_of(module)) else _call_read_only
+        if observer.value is None and (eager or not is_staging()):
+            output = run(module, args, kwargs)
         else:
-            output = _call_read_only(module, args, kwargs)
+            output = run_named(module, functools.partial(run, module), args, kwargs)
     except Exception as error:
         _note_layer(error, module, (*args, *kwargs.values()))
         raise
@@ -126,15 +131,15 @@ def _describe(module: Module, inputs: tuple[Any, ...], slot: object) -> str:
     except Exception:  # a broken extra_repr must not hide the error at hand
         text = type(module).__name__
     leaves = jax.tree.leaves(inputs, is_stateful)
-    shapes = [
-        f"{x.dtype} {tuple(x.shape)}"
+    arrays = [
+        x
         for x in leaves
         if isinstance(x, CellBase) or hasattr(type(x), "__array__") or isinstance(x, jax.Array)
         if hasattr(x, "dtype")
     ]
-    if shapes:
-        text += f", called with {', '.join(shapes)}"
+    if arrays:
+        text += ", called with " + ", ".join(f"{x.dtype} {tuple(x.shape)}" for x in arrays)
     for name, cell in (module._parameters | module._buffers).items():
         if cell is not None and cell._slot is slot:
             text += f", writing {name}"
-    return text
+    return "\n  ".join([text, *input_advice(module, arrays)])

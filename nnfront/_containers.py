@@ -9,7 +9,9 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, ClassVar, Self
 
 from ._cells import Parameter
-from ._module import Module, printable
+from ._module import Module
+from ._running import printable
+from ._slips import torch_base
 from ._state.stateful import Registry, require_writable
 
 
@@ -23,13 +25,16 @@ class _Container(Module):
 
     def _accept(self, item: Any) -> Any:
         if item is not None and not isinstance(item, Module):
-            raise TypeError(
-                f"{type(self).__name__} holds nn.Module objects, but got {type(item).__name__}."
-            )
+            got = type(item).__name__
+            if torch_base(item):
+                got = f"torch's {got}. Build it from nnfront"
+            elif isinstance(item, type):
+                got = f"the class {item.__name__}. Make an instance: {item.__name__}(...)"
+            raise TypeError(f"{type(self).__name__} holds nn.Module objects, but got {got}.")
         return item
 
     def _add(self, name: str, item: Any) -> None:
-        self.add_module(name, item)
+        self.add_module(name, self._accept(item))
 
     def __len__(self) -> int:
         return len(self._items)

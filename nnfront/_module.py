@@ -5,34 +5,23 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 
-from . import _moving, _pytree, _state_dict
+from . import _moving, _pytree, _slips, _state_dict
 from ._arrays import Device
 from ._call import call_module
 from ._cells import Buffer, Parameter, zero_gradients
-from ._hooks import RemovableHandle, add_hook
-from ._state.stateful import Registry, Stateful, attributes, require_writable, unwatched_attributes
+from ._module_hooks import HOOK_REGISTRIES, Hookable
+from ._running import join, printable
+from ._state.stateful import Registry, attributes, require_writable, unwatched_attributes
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
-_REGISTRIES = (
-    *_MEMBERS,
-    "_non_persistent_buffers",
-    "_computed",
-    "_forward_pre_hooks",
-    "_forward_hooks",
-    "_backward_pre_hooks",
-    "_backward_hooks",
-    "_state_dict_pre_hooks",
-    "_state_dict_hooks",
-    "_load_state_dict_pre_hooks",
-    "_load_state_dict_post_hooks",
-)
+_REGISTRIES = (*_MEMBERS, "_non_persistent_buffers", "_computed", *HOOK_REGISTRIES)
 
 
-class Module(Stateful):
+class Module(Hookable):
     """A layer or model, as in ``torch.nn``: assign its parts in ``__init__``, define ``forward``.
 
     >>> class Scale(Module):
@@ -81,7 +70,8 @@ class Module(Stateful):
                 return self._computed[name](self)
         if isinstance(getattr(type(self), name, None), property):
             return object.__getattribute__(self, name)  # shows the property's own AttributeError
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        advice = f". {_slips.MODULE_ADVICE[name]}" if name in _slips.MODULE_ADVICE else ""
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{advice}")
 
     def _members_with(self, name: str) -> Registry | None:
         for kind in _MEMBERS:
@@ -253,7 +243,7 @@ class Module(Stateful):
         yield prefix, self
         for name, child in list(self._modules.items()):
             if child is not None:
-                yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
+                yield from child.named_modules(memo, join(prefix, name), remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly below this one, each once."""
@@ -275,12 +265,15 @@ class Module(Stateful):
         self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        if recurse and kind == "_parameters":
+            owners = list(owners)
+            _slips.warn_of_strays(owners)
         seen = set()
         for path, owner in owners:
             for name, member in list(getattr(owner, kind).items()):
                 if member is not None and not (remove_duplicate and id(member) in seen):
                     seen.add(id(member))
-                    yield _join(path, name), member
+                    yield join(path, name), member
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
@@ -366,7 +359,9 @@ class Module(Stateful):
 
         It is a snapshot, which later steps leave alone. ``keep_vars`` gives the live cells instead.
         """
-        destination = OrderedDict() if destination is None else destination
+        if destination is None:
+            _slips.warn_of_strays(list(self.named_modules()))
+            destination = OrderedDict()
         _state_dict.collect(self, destination, prefix, keep_vars)
         return destination
 
@@ -394,85 +389,6 @@ class Module(Stateful):
         report = (missing_keys, unexpected_keys, error_msgs)
         _state_dict.stage_own_state(self, state_dict, prefix, local_metadata, strict, *report)
 
-    # Hooks
-
-    def register_forward_pre_hook(
-        self,
-        hook: Callable[..., Any],
-        *,
-        prepend: bool = False,
-        with_kwargs: bool = False,
-        host: bool = False,
-    ) -> RemovableHandle:
-        """Call ``hook(module, args)`` before ``forward``. It may return new arguments.
-
-        With ``with_kwargs`` it is ``hook(module, args, kwargs)`` and may return ``(args, kwargs)``.
-        Hooks are traced with the model. With ``host=True`` one gets NumPy arrays on every call,
-        compiled or not, and can only observe.
-        """
-        return add_hook(
-            self, "_forward_pre_hooks", hook, prepend=prepend, with_kwargs=with_kwargs, host=host
-        )
-
-    def register_forward_hook(
-        self,
-        hook: Callable[..., Any],
-        *,
-        prepend: bool = False,
-        with_kwargs: bool = False,
-        always_call: bool = False,
-        host: bool = False,
-    ) -> RemovableHandle:
-        """Call ``hook(module, args, output)`` after ``forward``. It may return a new output.
-
-        With ``with_kwargs`` it is ``hook(module, args, kwargs, output)``. With ``always_call`` it
-        also runs when ``forward`` raises.
-        """
-        options = {"with_kwargs": with_kwargs, "always_call": always_call}
-        return add_hook(self, "_forward_hooks", hook, prepend=prepend, host=host, **options)
-
-    def register_full_backward_pre_hook(
-        self, hook: Callable[..., Any], prepend: bool = False, *, host: bool = False
-    ) -> RemovableHandle:
-        """Call ``hook(module, grad_output)`` going backward. It may return a new tuple."""
-        return add_hook(self, "_backward_pre_hooks", hook, prepend=prepend, host=host)
-
-    def register_full_backward_hook(
-        self, hook: Callable[..., Any], prepend: bool = False, *, host: bool = False
-    ) -> RemovableHandle:
-        """Call ``hook(module, grad_input, grad_output)``. It may return a new ``grad_input``.
-
-        Both are tuples, with None for a positional argument or an output that has no gradient.
-        """
-        return add_hook(self, "_backward_hooks", hook, prepend=prepend, host=host)
-
-    def register_backward_hook(self, hook: Callable[..., Any]) -> NoReturn:
-        """Refused: torch gives this hook the gradients of whichever op the module ran last."""
-        raise RuntimeError(
-            "register_backward_hook depends on torch's graph. Use register_full_backward_hook, "
-            "which gets the same grad_output, and the gradients of the module's own inputs."
-        )
-
-    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call ``hook(module, prefix, keep_vars)`` before this module's state is collected."""
-        return add_hook(self, "_state_dict_pre_hooks", hook)
-
-    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call ``hook(module, state_dict, prefix, local_metadata)``, which may edit the dict."""
-        return add_hook(self, "_state_dict_hooks", hook)
-
-    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call ``hook`` before this module's keys are checked. It may edit ``state_dict``.
-
-        It gets ``module, state_dict, prefix, local_metadata, strict, missing_keys,
-        unexpected_keys, error_msgs``.
-        """
-        return add_hook(self, "_load_state_dict_pre_hooks", hook)
-
-    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call ``hook(module, incompatible_keys)`` after loading. It may strike out keys."""
-        return add_hook(self, "_load_state_dict_post_hooks", hook)
-
     # Display
 
     def extra_repr(self) -> str:
@@ -489,14 +405,10 @@ class Module(Stateful):
         body = "\n".join(filter(None, [extra, *children]))
         return f"{type(self).__name__}(\n{textwrap.indent(body, '  ')}\n)"
 
+    def _repr_html_(self) -> str:
+        from ._inspection.tree import tree_html  # which imports this file
 
-def printable(name: str) -> str:
-    """Names can come from a file, so control characters are shown escaped."""
-    return name if name.isprintable() else ascii(name)
-
-
-def _join(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
+        return tree_html(self)
 
 
 _pytree.register(Module)

@@ -1,0 +1,122 @@
+"""The module calls in progress: their paths, which name JAX's scopes, and who observes them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol
+
+import jax
+
+from ._state import edits
+from ._state.stateful import is_stateful, unwatched_attributes
+
+if TYPE_CHECKING:
+    from ._module import Module
+
+Forward = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Observer(Protocol):
+    def run(
+        self, call: Call, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Stands in for ``forward(args, kwargs)``, which runs the module and its hooks."""
+
+
+# Part of the key of every trace, ours and JAX's, so none is reused under another observer.
+observer = jax.make_user_context(None)
+
+
+class _Thread(threading.local):
+    call: Call | None = None
+    # The model last searched for a layer that one of its methods called, and its paths.
+    searched: tuple[object, dict[int, str]] = (None, {})
+
+
+_thread = _Thread()
+
+
+class Call:
+    """One call of ``module``, at ``path`` in the outermost model, whose class is named ``root``."""
+
+    def __init__(self, module: Module, parent: Call | None) -> None:
+        self.module, self.parent = module, parent
+        self.root, self.path = _place_below(parent, module) if parent else _place_alone(module)
+
+    @functools.cached_property
+    def paths(self) -> dict[int, str]:
+        return _paths_below(self.module)
+
+    @property
+    def label(self) -> str:
+        return printable(join(self.root, self.path))
+
+
+def run_named(
+    module: Module, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Runs a module in a scope named by its path, and shows it to the observer."""
+    call, current = Call(module, _thread.call), observer.value
+    try:
+        _thread.call = call
+        with jax.named_scope(printable(call.path) if call.parent else call.label):
+            return current.run(call, forward, args, kwargs) if current else forward(args, kwargs)
+    finally:
+        _thread.call = call.parent
+
+
+def printable(name: str) -> str:
+    """Names can come from a file, so control characters are shown escaped."""
+    return name if name.isprintable() else ascii(name)
+
+
+def join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+def _paths_below(top: Module) -> dict[int, str]:
+    """The shortest path to each module, by id. Read unseen, so that it adds no guard to a trace."""
+    paths, queue = {id(top): ""}, deque([top])
+    while queue:
+        module = queue.popleft()
+        for name, child in unwatched_attributes(module).get("_modules", {}).items():
+            if child is not None and id(child) not in paths:
+                paths[id(child)] = join(paths[id(module)], name)
+                queue.append(child)
+    return paths
+
+
+def _place_below(parent: Call, module: Module) -> tuple[str, str]:
+    outer: Call | None = parent
+    while outer is not None:
+        if id(module) in outer.paths:
+            return outer.root, join(outer.path, outer.paths[id(module)])
+        outer = outer.parent
+    return parent.root, join(parent.path, f"<{type(module).__name__}>")
+
+
+def _place_alone(module: Module) -> tuple[str, str]:
+    """No module is being called, but a method of one may be running, as in ``vae.decode(z)``."""
+    for owner in reversed(list(_running_receivers())):
+        if owner is module:
+            break
+        key = (id(owner), edits.latest)
+        if _thread.searched[0] != key:
+            _thread.searched = key, _paths_below(owner)
+        if id(module) in _thread.searched[1]:
+            return type(owner).__name__, _thread.searched[1][id(module)]
+    return type(module).__name__, ""
+
+
+def _running_receivers() -> Iterator[Any]:
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            receiver = frame.f_locals.get("self")
+            if is_stateful(receiver):
+                yield receiver
+        frame = frame.f_back
