@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from jax.sharding import AxisType, SingleDeviceSharding
+from jax.sharding import AxisType, make_single_device_sharding
 
 import nnfront as nn
 
@@ -43,7 +43,7 @@ def test_state_follows_a_later_sharding_a_load_and_a_move(kind, axis_type):
         lambda: nn.shard(model, mesh),
         lambda: optimizer.load_state_dict(saved),
         lambda: compiled(model, optimizer),
-        lambda: model.to(SingleDeviceSharding(last)),
+        lambda: model.to(make_single_device_sharding(last)),
         lambda: compiled(model, optimizer),
     ]:
         change()
