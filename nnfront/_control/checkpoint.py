@@ -28,6 +28,8 @@ class _Rematerialised(Body):
         super().__init__("nn.checkpoint", Watch())
         self._observers: list[tuple[list[object], Callable[[list[jax.Array]], Any]]] = []
         self._tracers: dict[int, Any] = {}
+        if self.compiling:
+            self.compiling.rematerialises = True
 
     def observe(
         self, values: list[jax.Array], observe_outside: Callable[[list[jax.Array]], Any]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from .._arrays import as_array
+from .._capture import capture
 from .._cell_base import CellBase
 from .._state.interrupts import HeldInterrupts
 from .._state.places import Entry
@@ -37,6 +38,7 @@ class Tree:
     """A pytree taken apart into arrays. Modules in it stay what they are."""
 
     def __init__(self, value: Any, what: str, name: str) -> None:
+        self.structure: Any
         pairs, self.structure = jax.tree.flatten_with_path(value, is_stateful)
         self.what, self.name = what, name
         self.objects: dict[int, Any] = {}
@@ -179,7 +181,7 @@ class Sealed(Body):
         return not any(isinstance(found, jax.core.Tracer) for found in buried_in(added))
 
     def _lost(self, entry: Entry) -> RuntimeError:
-        if type(entry.owner).__name__ == "capture":
+        if isinstance(entry.owner, capture):
             return RuntimeError(
                 f"nn.capture cannot see a layer that runs inside {self.what}. Return the "
                 "activation from the function, or use a hook with host=True."

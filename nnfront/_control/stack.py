@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,10 +26,10 @@ class _StackMark:
     rank: int
 
     def is_on_stack(self, module: Module) -> bool:
-        cell = functools.reduce(
-            lambda owner, name: getattr(owner, name, None), self.path.split("."), module
-        )
-        return getattr(cell, "ndim", 0) > self.rank
+        found: object = module
+        for name in self.path.split("."):
+            found = getattr(found, name, None)
+        return getattr(found, "ndim", 0) > self.rank
 
     def __call__(self, module: Module, args: Any) -> None:
         if self.is_on_stack(module):

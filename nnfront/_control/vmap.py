@@ -25,6 +25,7 @@ def _arguments(
     """A function that makes one member's arguments, and the values that all members share."""
     if not isinstance(in_axes, (tuple, list)):
         in_axes = (in_axes,) * len(args)
+    structure: Any
     pairs, structure = jax.tree.flatten_with_path(tuple(in_axes), lambda axis: axis is None)
     try:
         trees = structure.flatten_up_to(args)

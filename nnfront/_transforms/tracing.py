@@ -79,6 +79,7 @@ class Tracing(Frame):
         self.traced_a_named_array = False
         self.tracers: dict[int, jax.Array] = {}
         self.baked = False
+        self.rematerialises = False
         self.on_mesh = not jax.sharding.get_abstract_mesh().empty
         self.host_errors: list[BaseException] | None = None
         self.updated: list[int] = []
@@ -100,6 +101,18 @@ class Tracing(Frame):
         number = self.watch.slot_read(slot).number
         assert number is not None
         return None if slot.array is None else self.add(number, jax.typeof(slot.array))
+
+    def compile_options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The options for ``jax.jit``, with what the program needs added to the user's.
+
+        Before JAX 0.12, XLA's CPU compiler drops the barriers around a recomputation too early.
+        It then merges that with the forward pass, and ``nn.checkpoint`` saves nothing.
+        """
+        affected = jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu"
+        if not (self.rematerialises and affected):
+            return given
+        keep_barriers = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+        return given | {"compiler_options": keep_barriers | (given.get("compiler_options") or {})}
 
     def add_host_hook(self, arguments: list[Any]) -> list[BaseException]:
         """The callback keeps the modules that it was traced with, so no others may fit."""
