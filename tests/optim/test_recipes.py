@@ -64,6 +64,11 @@ def test_steps_equal_plain_optax(make, compile):
     assert len(traces) == (1 if compile is nn.jit else 6)
 
 
+def image_loss(network, image):
+    # Without the second term the minimum is flat, and the search magnifies rounding errors.
+    return loss_of(network, image) + ((image - X / 2) ** 2).mean()
+
+
 @exhaustive
 @both_ways
 def test_lbfgs_on_an_image_equals_plain_optax(compile):
@@ -71,7 +76,7 @@ def test_lbfgs_on_an_image_equals_plain_optax(compile):
     optimizer = nn.Optimizer([image], optax.lbfgs())
 
     def loss_fn():
-        return loss_of(network, image)
+        return image_loss(network, image)
 
     def value_fn(_):
         traces.append(None)
@@ -91,8 +96,8 @@ def test_lbfgs_on_an_image_equals_plain_optax(compile):
 
 @jax.jit
 def plain_lbfgs_step(network, x, state):
-    value, grad = jax.value_and_grad(loss_of, 1)(network, x)
-    search = {"value": value, "grad": grad, "value_fn": lambda x: loss_of(network, x)}
+    value, grad = jax.value_and_grad(image_loss, 1)(network, x)
+    search = {"value": value, "grad": grad, "value_fn": lambda x: image_loss(network, x)}
     change, state = optax.lbfgs().update(grad, state, x, **search)
     return x + change, state
 
