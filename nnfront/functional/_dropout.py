@@ -21,7 +21,11 @@ def check_probability(p: float, *, where: str) -> None:
 def _draw_kept(input: jax.Array, key: jax.Array, p: jax.Array, mask_rank: int) -> jax.Array:
     """1 for what is kept and 0 for the rest, drawn apart along the first ``mask_rank`` axes."""
     shape = input.shape[:mask_rank] + (1,) * (input.ndim - mask_rank)
-    kept = jax.random.uniform(key, shape, jnp.float32) >= p
+    # On explicit mesh axes, each device would otherwise draw the mask of the whole batch.
+    typed = jax.typeof(input).sharding
+    spec = typed.spec[:mask_rank]
+    split = typed.update(spec=jax.P(*spec)) if any(spec) else None
+    kept = jax.random.uniform(key, shape, jnp.float32, out_sharding=split) >= p
     return jnp.where((p >= 0) & (p <= 1), kept.astype(input.dtype), jnp.nan)
 
 
