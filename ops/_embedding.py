@@ -170,9 +170,9 @@ def _assign_bags(
 ) -> tuple[jax.Array, int]:
     """The bag of each index, and the number of bags, which also stands for being in none."""
     if offsets is None:
-        return jnp.repeat(jnp.arange(len(input)), input.shape[1]), len(input)
-    count = len(offsets) - include_last_offset
-    started = jnp.searchsorted(offsets, jnp.arange(len(input)), side="right")
+        return jnp.repeat(jnp.arange(input.shape[0]), input.shape[1]), input.shape[0]
+    count = offsets.shape[0] - include_last_offset
+    started = jnp.searchsorted(offsets, jnp.arange(input.shape[0]), side="right")
     return jnp.where(started == 0, count, started - 1), count
 
 
@@ -180,8 +180,8 @@ def _first_maximum(rows: jax.Array, bags: jax.Array, count: int) -> jax.Array:
     """Mark the one row of each bag that wins each column. A NaN wins."""
     rows = jax.lax.stop_gradient(rows)
     is_largest = (rows == jax.ops.segment_max(rows, bags, count + 1)[bags]) | jnp.isnan(rows)
-    positions = jnp.arange(len(rows))[:, None]
-    candidates = jnp.where(is_largest, positions, len(rows))
+    positions = jnp.arange(rows.shape[0])[:, None]
+    candidates = jnp.where(is_largest, positions, rows.shape[0])
     return positions == jax.ops.segment_min(candidates, bags, count + 1)[bags]
 
 
@@ -205,7 +205,9 @@ def _pool(
     if mode == "mean":
         sizes = jnp.bincount(bags, length=count + 1)[:count]
         output /= jnp.maximum(sizes, 1).astype(output.dtype)[:, None]
-    return output if offsets is None else nan_where(_are_offsets_bad(offsets, len(input)), output)
+    return (
+        output if offsets is None else nan_where(_are_offsets_bad(offsets, input.shape[0]), output)
+    )
 
 
 def _bag_rows(input: jax.Array, weight: jax.Array) -> jax.Array:

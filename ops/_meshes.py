@@ -25,6 +25,12 @@ def vary_like(arrays: Any, others: Any) -> Any:
     return jax.tree.map(vary, arrays)
 
 
+def is_partitioned(array: jax.Array) -> bool:
+    """Whether XLA may have to split the work on ``array`` among devices."""
+    mesh = jax.typeof(array).sharding.mesh
+    return any(mesh.shape[axis] > 1 for axis in (*mesh.auto_axes, *mesh.explicit_axes))
+
+
 def _explicit_mesh(arrays: Any) -> AbstractMesh | None:
     for array in jax.tree.leaves(arrays):
         mesh: AbstractMesh = jax.typeof(array).sharding.mesh
