@@ -92,6 +92,11 @@ def resolve_device(device: Device) -> Any:
     if device is None or isinstance(device, (jax.Device, jax.sharding.Sharding)):
         return device
     name = f"cuda:{device}" if isinstance(device, int) else str(device)
+    if name == "meta":
+        raise ValueError(
+            "There is no 'meta' device. Build the model normally, or with nn.shard if it is too "
+            "large for one device, and then call load_state_dict."
+        )
     platform, _, number = name.partition(":")
     try:
         return jax.local_devices(backend=platform)[int(number or 0)]

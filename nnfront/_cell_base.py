@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import _pytree, _random
-from ._arrays import as_array, cast_like, detach
+from ._arrays import as_array, cast_like, detach, is_inexact
 from ._placement import mesh_sharding
 from ._state import edits
 from ._state.slot import Slot
@@ -74,19 +74,23 @@ class CellBase(Stateful):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The array's shape: on a mesh, that of the whole array."""
         return tuple(self._slot.peek().shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The array's dtype."""
         dtype: np.dtype[Any] = self._slot.peek().dtype
         return dtype
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements, as in NumPy. For torch's ``size()``, use ``shape``."""
         return int(self._slot.peek().size)
 
     def numel(self) -> int:
@@ -126,41 +130,53 @@ class CellBase(Stateful):
         return self.copy_(result)
 
     def fill_(self, value: Any) -> Self:
+        """Set every element to ``value``."""
         return self.copy_(value)
 
     def zero_(self) -> Self:
+        """Set every element to 0."""
         return self.copy_(0)
 
     def add_(self, other: Any, *, alpha: Any = 1) -> Self:
+        """Add ``alpha * other`` in place."""
         return self._update(lambda value, other: value + alpha * other, other)
 
     def sub_(self, other: Any, *, alpha: Any = 1) -> Self:
+        """Subtract ``alpha * other`` in place."""
         return self._update(lambda value, other: value - alpha * other, other)
 
     def mul_(self, other: Any) -> Self:
+        """Multiply by ``other`` in place."""
         return self._update(operator.mul, other)
 
     def div_(self, other: Any) -> Self:
+        """Divide by ``other`` in place."""
         return self._update(operator.truediv, other)
 
     def pow_(self, exponent: Any) -> Self:
+        """Raise to the power ``exponent`` in place."""
         return self._update(operator.pow, exponent)
 
     def neg_(self) -> Self:
+        """Negate in place."""
         return self._update(operator.neg)
 
     def abs_(self) -> Self:
+        """Take absolute values in place."""
         return self._update(abs)
 
     def lerp_(self, end: Any, weight: Any) -> Self:
+        """Move the fraction ``weight`` of the way to ``end``."""
         return self._update(lambda start, end, weight: start + weight * (end - start), end, weight)
 
     def clamp_(self, min: Any = None, max: Any = None) -> Self:
+        """Limit the elements to ``[min, max]`` in place."""
         if min is None and max is None:
             raise ValueError("clamp_ needs min, max or both.")
         return self._update(jnp.clip, min, max)
 
     def masked_fill_(self, mask: Any, value: Any) -> Self:
+        """Set the elements where ``mask`` is true to ``value``."""
         return self.copy_(jnp.where(as_array(mask), unwrap(value), self.value))
 
     def uniform_(self, a: Any = 0.0, b: Any = 1.0, *, generator: jax.Array | None = None) -> Self:
@@ -189,10 +205,22 @@ class CellBase(Stateful):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         current, index = self.value, _unwrap_index(index)
-        if not any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(index)):
+        slices = [part for part in index if isinstance(part, slice)]
+        if _any_traced([(part.start, part.stop, part.step) for part in slices]):
+            raise TypeError(
+                "A slice cannot have traced bounds. In place of [start : start + n], index with "
+                "[start + jnp.arange(n)]."
+            )
+        if not _any_traced(index):
             # NumPy refuses an index out of range, where JAX would drop the write.
             np.broadcast_to(False, current.shape)[index]
-        self.copy_(current.at[index].set(jnp.asarray(unwrap(value), current.dtype)))
+        new = jnp.asarray(unwrap(value), current.dtype)
+        if _any_traced(index) and is_inexact(current):
+            # A write out of range cannot raise here. It lands on the edge as NaN, and is not lost.
+            inside = jnp.ones(current.shape, bool).at[index].get(mode="fill", fill_value=False)
+            self.copy_(current.at[index].set(jnp.where(inside.all(), new, jnp.nan), mode="clip"))
+        else:
+            self.copy_(current.at[index].set(new))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._slot.peek(), name):
@@ -237,6 +265,10 @@ class CellBase(Stateful):
     __and__, __rand__ = _forwarded(operator.and_), _reflected(operator.and_)
     __or__, __ror__ = _forwarded(operator.or_), _reflected(operator.or_)
     __xor__, __rxor__ = _forwarded(operator.xor), _reflected(operator.xor)
+
+
+def _any_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def _known(condition: Any) -> bool:

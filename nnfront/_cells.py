@@ -134,6 +134,7 @@ class Parameter(Cell):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether it is trained. A frozen parameter gets no gradient."""
         return self._requires_grad
 
     @requires_grad.setter
@@ -145,6 +146,7 @@ class Parameter(Cell):
         self._requires_grad = requires_grad
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze the parameter."""
         self.requires_grad = requires_grad
         return self
 

@@ -141,7 +141,7 @@ def uniform_(tensor: _Cell, a: float = 0.0, b: float = 1.0, generator: _Key = No
 
 
 def normal_(tensor: _Cell, mean: float = 0.0, std: float = 1.0, generator: _Key = None) -> _Cell:
-    """Fill with normal values."""
+    """Fill with normal values of this mean and standard deviation."""
     return _checked(tensor, "normal_").normal_(mean, std, generator=generator)
 
 

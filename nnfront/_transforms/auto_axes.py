@@ -17,7 +17,8 @@ from .._placement import restricted
 from .._state.watch import Watch
 from .tracing import Tracing
 
-_ABOUT_SHARDING = re.compile("shard|mesh", re.IGNORECASE)
+# A sharded type is written as float32[8@data].
+_ABOUT_SHARDING = re.compile(r"shard|mesh|\d@", re.IGNORECASE)
 
 
 class AutoTracing(Tracing):
