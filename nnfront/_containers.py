@@ -98,17 +98,20 @@ class _List(_Container):
         return self.extend(items)
 
     def append(self, module: Any) -> Self:
+        """Add an item at the end."""
         # A slice of a Sequential keeps its names, so the next number may be taken.
         free = (str(n) for n in itertools.count(len(self)) if str(n) not in self._items)
         self._add(next(free), module)
         return self
 
     def extend(self, modules: Iterable[Any]) -> Self:
+        """Add each item at the end."""
         for item in [self._accept(item) for item in modules]:
             self.append(item)
         return self
 
     def insert(self, index: int, module: Any) -> Self:
+        """Add an item before ``index``, and renumber those after it."""
         items = list(self)
         if list(self._items) != [str(position) for position in range(len(items))]:
             raise ValueError(
@@ -122,6 +125,7 @@ class _List(_Container):
         return self
 
     def pop(self, key: int | slice) -> Any:
+        """Remove and return an item or a slice, and renumber the rest."""
         item = self[key]
         del self[key]
         return item
@@ -148,27 +152,34 @@ class _Dict(_Container):
         return key in self._items
 
     def keys(self) -> KeysView[str]:
+        """The names, in order."""
         return self._items.keys()
 
     def values(self) -> ValuesView[Any]:
+        """The items, in order."""
         return self._items.values()
 
     def items(self) -> ItemsView[str, Any]:
+        """The pairs of name and item, in order."""
         return self._items.items()
 
     def get(self, key: str, default: Any = None) -> Any:
+        """The item of this name, or ``default``."""
         return self._items.get(key, default)
 
     def pop(self, key: str) -> Any:
+        """Remove and return the item of this name."""
         item = self[key]
         del self[key]
         return item
 
     def clear(self) -> None:
+        """Remove every item."""
         for key in list(self):
             del self[key]
 
     def update(self, modules: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
+        """Add or replace items, from a mapping or from pairs."""
         accepted = {key: self._accept(item) for key, item in dict(modules).items()}
         for key, item in accepted.items():
             self[key] = item
@@ -197,6 +208,7 @@ class Sequential(_List):
         return type(self)(OrderedDict(list(self._modules.items())[window]))
 
     def extend(self, sequential: Iterable[Any]) -> Self:
+        """Add each module at the end."""
         return super().extend(sequential)
 
     def __add__(self, other: Sequential) -> Sequential:
@@ -254,9 +266,11 @@ class ParameterList(_OfParameters, _List):
         self.extend(() if values is None else values)
 
     def append(self, value: Any) -> Self:
+        """Add a parameter or an array at the end."""
         return super().append(value)
 
     def extend(self, values: Iterable[Any]) -> Self:
+        """Add each parameter or array at the end."""
         if hasattr(values, "__array__"):
             raise TypeError("ParameterList expects a list of parameters, but got a single array.")
         return super().extend(values)
@@ -270,26 +284,31 @@ class ParameterDict(_OfParameters, _Dict):
         self.update(() if parameters is None else parameters)
 
     def update(self, parameters: Any) -> None:
+        """Add or replace parameters. Those of a plain dict go in sorted by name."""
         # torch sorts the keys of a plain dict, and saved optimizer state goes by that order.
         if isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict):
             parameters = [(key, parameters[key]) for key in sorted(parameters)]
         super().update(parameters)
 
     def setdefault(self, key: str, default: Any = None) -> Any:
+        """The parameter of this name, which is first set to ``default`` if missing."""
         if key not in self:
             self[key] = default
         return self[key]
 
     def popitem(self) -> tuple[str, Any]:
+        """Remove and return the last name and parameter."""
         if not self:
             raise KeyError("popitem: the ParameterDict is empty.")
         key = next(reversed(self))
         return key, self.pop(key)
 
     def copy(self) -> ParameterDict:
+        """A new dict of the same parameters."""
         return ParameterDict(OrderedDict(self.items()))
 
     def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        """A new dict with ``default`` under each name."""
         return ParameterDict((key, default) for key in keys)
 
     def __or__(self, other: ParameterDict) -> ParameterDict:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
 from ._cell_base import unwrap
-from ._state.frames import running_in, thread
+from ._state.frames import is_staging, running_in, thread
 from ._state.stateful import Registry, Stateful, is_stateful, require_writable
 
 
@@ -62,6 +62,13 @@ def add_hook(
     return RemovableHandle(hooks, key)
 
 
+def can_order_callbacks(compiling: Any, arrays: Iterable[jax.Array]) -> bool:
+    """JAX cannot order callbacks across devices."""
+    if compiling is not None and compiling.on_mesh:
+        return False
+    return all(jax.typeof(array).sharding.mesh.empty for array in arrays)
+
+
 class HostHook:
     """Calls a function with NumPy arrays each time that the computation runs."""
 
@@ -85,13 +92,11 @@ class HostHook:
                     raise
                 errors.append(error)
 
-        if compiling is None and not any(isinstance(x, jax.core.Tracer) for x in arrays.values()):
+        traced = any(isinstance(x, jax.core.Tracer) for x in arrays.values())
+        if compiling is None and not traced and not is_staging():
             observe(arrays)
             return
-        # JAX cannot order callbacks across devices.
-        meshes = [jax.typeof(array).sharding.mesh for array in arrays.values()]
-        on_mesh = (compiling and compiling.on_mesh) or not all(mesh.empty for mesh in meshes)
-        jax.debug.callback(observe, arrays, ordered=not on_mesh)
+        jax.debug.callback(observe, arrays, ordered=can_order_callbacks(compiling, arrays.values()))
 
     def _run(self, args: tuple[Any, ...]) -> None:
         with running_in(None):

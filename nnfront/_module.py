@@ -276,15 +276,19 @@ class Module(Hookable):
                     yield join(path, name), member
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all below it, parents first."""
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def children(self) -> Iterator[Module]:
+        """The modules directly below this one, each once."""
         return (child for _, child in self.named_children())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters. A tied one comes once."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Buffer]:
+        """The buffers. A tied one comes once."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
@@ -329,21 +333,27 @@ class Module(Hookable):
         return self
 
     def cpu(self) -> Self:
+        """Move all state to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: Device = None) -> Self:
+        """Move all state to a GPU: the first, or the one that ``device`` gives."""
         return self.to("cuda" if device is None else device)
 
     def half(self) -> Self:
+        """Cast floating-point state to float16."""
         return self.to(jnp.float16)
 
     def bfloat16(self) -> Self:
+        """Cast floating-point state to bfloat16."""
         return self.to(jnp.bfloat16)
 
     def float(self) -> Self:
+        """Cast floating-point state to float32."""
         return self.to(jnp.float32)
 
     def double(self) -> Self:
+        """Cast floating-point state to float64, which needs ``jax_enable_x64``."""
         return self.to(jnp.float64)
 
     # Saving and loading

@@ -74,9 +74,6 @@ class _Tree:
             own.update(self.parameters.get(id(child), ()))  # none for a way back to a parent
         self.parameters[id(module)] = own
 
-        if settings := " ".join(module.extra_repr().split()):
-            ellipsis = "..." * (len(settings) > _LONGEST_SETTINGS)
-            head += f" <i>{escape(settings[:_LONGEST_SETTINGS])}{ellipsis}</i>"
         if module.training != training:
             head += _mark("train" if module.training else "eval")
         if frozen := sum(not parameter.requires_grad for parameter in own):
@@ -85,6 +82,10 @@ class _Tree:
             head += _mark("tied", "tied")
         if own:
             head += f" <small>{count_values(own):,}</small>"
+        # Last, as it may wrap around.
+        if settings := " ".join(module.extra_repr().split()):
+            ellipsis = "..." * (len(settings) > _LONGEST_SETTINGS)
+            head += f" <i>{escape(settings[:_LONGEST_SETTINGS])}{ellipsis}</i>"
         return _Row(head, "".join(_folded(rows)))
 
     def _cell_row(self, cell: Cell, path: str) -> _Row:
