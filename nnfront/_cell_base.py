@@ -97,6 +97,14 @@ class CellBase(Stateful):
         """The number of elements."""
         return self.size
 
+    def dim(self) -> int:
+        """The number of dimensions."""
+        return self.ndim
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy of the values in NumPy."""
+        return np.array(self)
+
     def detach(self) -> jax.Array:
         """The array, cut off from any gradient."""
         value: jax.Array = detach(self._slot.read())

@@ -121,7 +121,7 @@ class Program:
         self.function = jax.jit(
             _pure_function(tracing, order, evaluate),
             donate_argnums=0 if self.donated else (),
-            **jax_options,
+            **tracing.compile_options(jax_options),
         )
 
     def _pin_to_mesh(self, found: Found) -> dict[int, NamedSharding]:
@@ -269,7 +269,10 @@ def _is_on_device(constant: object) -> bool:
 
 def _take_ownership(slots: list[Slot]) -> None:
     """Gives each slot a copy to donate, so that the array which others hold survives."""
-    copies = jax.device_put([slot.array for slot in slots], may_alias=False)
+    arrays = [slot.array for slot in slots]
+    # JAX copies an array that spans processes only if it is told where to.
+    places = [None if array.is_fully_addressable else array.sharding for array in arrays]
+    copies = jax.device_put(arrays, places, may_alias=False)
     for slot, copy in zip(slots, copies, strict=True):
         slot.array = copy
         slot.lent = False
