@@ -8,8 +8,10 @@ import textwrap
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import nnfront as nn
 from legacy_compat._cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -52,9 +54,30 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for name, source in FILES.items():
         shutil.copy(CORPUS / source, name)
     for language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
-        assert language not in ("", "py", "pycon"), "Mark it python, to be run, or else sh or text."
+        is_run_below = (page.name, language) == ("hosts.md", "py")
+        assert is_run_below or language not in ("", "py", "pycon"), (
+            "Mark it python, to be run, or else sh or text."
+        )
         if language == "python":
             exec(compile(textwrap.dedent(code), page.name, "exec"), vars(notebook))
         elif language == "sh":
             for arguments in re.findall(r"^nnfront (.*)", code, re.MULTILINE):
                 assert main(shlex.split(arguments, comments=True)) == 0
+
+
+@pytest.mark.exhaustive
+def test_the_script_for_several_hosts_saves_and_resumes_as_one_process(tmp_path, monkeypatch):
+    pytest.importorskip("orbax.checkpoint")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jax.distributed.initialize", lambda: None)
+    (_, script), *_ = BLOCK.findall((ROOT / "docs" / "hosts.md").read_text(encoding="utf-8"))
+    steps = []
+
+    def load_my_part(step):
+        steps.append(step)
+        return np.ones((4, 4), np.float32), np.arange(4)
+
+    for end in ("3", "5"):
+        names = {"make_model": lambda: nn.Linear(4, 4), "load_my_part": load_my_part}
+        exec(script.replace("10_001", end).replace("1000", "2"), names)
+    assert steps == [1, 2, 3, 4]

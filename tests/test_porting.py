@@ -1,6 +1,7 @@
 """docs/porting.md against torch. The code in its tables is read from the page and run."""
 
 import inspect
+import operator
 import re
 import warnings
 from pathlib import Path
@@ -239,3 +240,8 @@ def test_only_torchs_cosine_rises_again():
 def test_values_cannot_steer_a_compiled_function(code):
     with pytest.raises((jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
         nn.jit(lambda x: eval(code, {"x": x}))(DATA["x"])
+
+
+def test_every_name_on_the_page_exists():
+    for root, path in re.findall(r"(?<![\w.])(nn|F|jax|jnp|optax)\.([\w.]*\w)", PAGE):
+        assert operator.attrgetter(path)((JAX_NAMES | {"nn": nn})[root]) is not None
