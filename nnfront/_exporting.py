@@ -55,7 +55,8 @@ def export(
 
     forward.__name__ = forward.__qualname__ = name
     shapes = jax.tree.map(_described, example_inputs, is_leaf=is_stateful)
-    return jax.export.export(jax.jit(forward), platforms=platforms)(*shapes)
+    with jax.set_mesh(None):
+        return jax.export.export(jax.jit(forward), platforms=platforms)(*shapes)
 
 
 def _not_pure(name: str, fault: str) -> RuntimeError:

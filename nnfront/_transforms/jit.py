@@ -125,7 +125,8 @@ class Compiled:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
         """``trace(*args, **kwargs).lower()``, for ``as_text()`` or ``compile()``."""
-        return self.trace(*args, **kwargs).lower()
+        lowered: jax.stages.Lowered = self.trace(*args, **kwargs).lower()
+        return lowered
 
     def _find(
         self, call: tuple[Any, ...], key: object

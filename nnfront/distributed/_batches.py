@@ -40,15 +40,19 @@ def global_batch(local_batch: Any, placement: Mesh | Sharding) -> Any:
         local = host_array(part)
         if local.dtype.kind in "SU":
             return part
+        if isinstance(sharding, NamedSharding) and local.ndim < len(sharding.spec):
+            raise ValueError(
+                f"{where} has shape {local.shape}, so it has no batch dimension for "
+                f"{sharding.spec} to split. Keep it out of the batch."
+            )
         try:
-            sharding.check_compatible_aval(local.shape)
             # A copy, since JAX may go on reading host memory that a loader will use again.
             return jax.make_array_from_process_local_data(sharding, np.array(local))
         except ValueError as error:
             raise ValueError(
                 f"{where} has shape {local.shape}, which cannot be split evenly over this "
                 f"process's {len(sharding.addressable_devices)} devices by {sharding}. Drop or "
-                "pad a short last batch, and keep values with no batch dimension out of it."
+                "pad a short last batch."
             ) from error
 
     return jax.tree.map_with_path(join, local_batch, is_leaf=is_stateful)

@@ -102,7 +102,7 @@ def load(folder: Folder, state: Mapping[str, Any], *, step: int | None = None) -
         if not (entry.in_place and name in state and state[name] is None)
     }
     arrays = _storage.read_arrays(folder, step, _plan(entries, state, problem))
-    values = {}
+    values: dict[str, Any] = {}
     for entry in entries.values():
         own = {path: arrays[saved.number] for path, saved in entry.arrays.items()}
         values |= join_structure(own, entry.structure)

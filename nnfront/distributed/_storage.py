@@ -46,8 +46,9 @@ def _names() -> Any:
 
 
 def complete_steps(folder: Folder) -> list[int]:
-    """In order. It does not wait for other processes."""
-    return sorted(found.step for found in _names().find_all(_location(folder)))
+    """In order, without what other programs wrote. It does not wait for other processes."""
+    steps = _names().find_all(_location(folder))
+    return sorted(found.step for found in steps if (found.path / "manifest").exists())
 
 
 @contextmanager
@@ -68,8 +69,12 @@ def write(
     # Orbax refuses an empty array, and an empty tree.
     if stored := {str(number): array for number, array in enumerate(arrays) if array.size}:
         items["arrays"] = args.PyTreeSave(stored)
-    with _manager(folder, max_to_keep=keep, cleanup_tmp_directories=True) as manager:
+    # Orbax's own max_to_keep would also delete another program's folders.
+    dropped = [] if keep is None else [*complete_steps(folder), step][:-keep]
+    with _manager(folder, cleanup_tmp_directories=True) as manager:
         manager.save(step, args=args.Composite(**items), force=True)
+        for old in dropped:
+            manager.delete(old)
 
 
 def read_manifest(folder: Folder, step: int) -> Any:

@@ -52,7 +52,8 @@ def test_jax_exports_a_pure_function_and_a_module_argument():
 def test_a_sharded_model_is_exported_for_one_device():
     mesh, model, x = make_mesh((4,), ("data",)), nn.Linear(4, 8), np.eye(4)
     expected = np.asarray(model.weight).T + np.asarray(model.bias)
-    exported = nn.export(nn.shard(model, mesh), nn.distributed.global_batch(x, mesh))
+    with jax.set_mesh(mesh):
+        exported = nn.export(nn.shard(model, mesh), nn.distributed.global_batch(x, mesh))
     assert exported.nr_devices == 1
     np.testing.assert_allclose(exported.call(x.astype("float32")), expected, atol=1e-6)
 

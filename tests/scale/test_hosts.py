@@ -134,6 +134,18 @@ def test_steps_only_go_up_and_old_ones_are_dropped(tmp_path):
     assert (load(folder, {}), load(folder, {}, step=9)) == ({"step": 10}, {"step": 9})
 
 
+@needs_orbax
+def test_another_programs_folders_are_left_alone(tmp_path):
+    theirs = tmp_path / "step_3" / "weights"
+    theirs.parent.mkdir()
+    theirs.touch()
+    assert latest_step(tmp_path) is None
+    with pytest.raises(ValueError, match="already exists"):
+        save(tmp_path, 3, {})
+    save(tmp_path, 4, {}, keep=1)
+    assert theirs.exists()
+
+
 def other_model(**sizes):
     return nn.ParameterDict({name: nn.Parameter(np.ones(size)) for name, size in sizes.items()})
 
