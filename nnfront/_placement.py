@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import NamedSharding, PartitionSpec, Sharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
+
+from ._state.frames import is_eager
 
 
 class _Building(threading.local):
@@ -29,7 +33,7 @@ def place(value: Any, placement: Any) -> jax.Array:
     spans_processes = isinstance(placement, Sharding) and not placement.is_fully_addressable
     if not spans_processes or isinstance(value, jax.core.Tracer) or _is_global(value):
         placed: jax.Array = jax.device_put(value, placement)
-    elif isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    elif isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         words = place(jax.random.key_data(value), placement)
         placed = jax.random.wrap_key_data(words, impl=jax.random.key_impl(value))
     else:
@@ -45,7 +49,8 @@ def _is_global(value: Any) -> bool:
 
 def _require_same_everywhere(whole: np.ndarray[Any, Any], sharding: Sharding) -> None:
     """Replicas that start out different would stay so, and no later step would notice."""
-    if len({device.process_index for device in sharding.device_set}) < jax.process_count():
+    devices: set[Any] = sharding.device_set
+    if len({device.process_index for device in devices}) < jax.process_count():
         return
     checksum = np.uint32(zlib.crc32(whole.tobytes()))
     with jax.set_mesh(None):
@@ -63,6 +68,16 @@ def mesh_sharding(array: Any) -> NamedSharding | None:
     if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
         return None
     return array.sharding if isinstance(array.sharding, NamedSharding) else None
+
+
+def explicit_mesh_context(arrays: Iterable[Any]) -> AbstractContextManager[Any]:
+    """Sets the arrays' mesh, without which JAX cannot make new arrays on explicit axes."""
+    for array in arrays:
+        sharding = mesh_sharding(array)
+        mesh = None if sharding is None else sharding.mesh
+        if isinstance(mesh, Mesh) and mesh.explicit_axes and is_eager():
+            return jax.set_mesh(mesh)
+    return nullcontext()
 
 
 def follower_sharding(shape: tuple[int, ...], leader: jax.Array) -> Sharding:

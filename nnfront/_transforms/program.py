@@ -129,7 +129,7 @@ class Program:
         pinned, leaders = {}, _parameters_by_gradient(found)
         for position, number in enumerate(self.updated):
             slot, new = found[number], self.updated_types[position]
-            old = leaders.get(slot, slot).array
+            old = (leaders.get(slot) or slot).array
             sharding = mesh_sharding(old)
             if sharding is not None and (old.shape, old.dtype) == (new.shape, new.dtype):
                 pinned[number] = sharding

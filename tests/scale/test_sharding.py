@@ -103,6 +103,7 @@ def test_a_tied_parameter_is_found_by_either_name(grid):
     assert specs(model)["0.weight"] == P("model", None)
 
 
+@pytest.mark.exhaustive
 def test_building_into_shards_gives_the_same_model_and_never_holds_it_whole(mesh):
     def held():
         gc.collect()
@@ -161,6 +162,7 @@ def test_gradients_follow_and_a_compiled_step_sees_a_new_split(mesh):
     np.testing.assert_array_equal(model.weight.grad, np.full((8, 4), 12))
 
 
+@pytest.mark.exhaustive
 def test_a_sharded_model_copies_and_moves_back(mesh):
     plain = nn.Linear(4, 8)
     model = copy.deepcopy(nn.shard(copy.deepcopy(plain), mesh))
