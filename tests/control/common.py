@@ -22,7 +22,9 @@ class Block(nn.Module):
     def forward(self, x):
         y = jnp.tanh(x @ self.weight + self.level.detach())
         self.level.copy_(0.5 * self.level.detach() + jax.lax.stop_gradient(y).mean(0))
-        return y * (1 + jax.random.key_data(nn.next_key())[0] % 7 / 7)
+        nn.next_key()
+        # The stream's position decides a key, and costs far less to compile.
+        return y * (1 + nn.get_rng_state()[3] / 8)
 
 
 def blocks(count=3):

@@ -12,9 +12,11 @@ from .common import Block, X, blocks, eager, outcome, real_block, rng_state, sam
 exhaustive = pytest.mark.exhaustive
 
 
-@pytest.mark.parametrize("compile", [nn.jit, pytest.param(eager, marks=exhaustive)])
-def test_it_changes_no_number(compile):
-    model = real_block()
+@pytest.mark.parametrize(
+    ("make", "compile"), [(real_block, nn.jit), pytest.param(Block, eager, marks=exhaustive)]
+)
+def test_it_changes_no_number(make, compile):
+    model = make()
     expected = outcome(lambda m: m(m(X)), model)
     same(outcome(lambda m: nn.checkpoint(m)(nn.checkpoint(m, X)), model, compile), expected)
 

@@ -48,7 +48,7 @@ def test_checkpoint_halves_the_temporary_memory_of_24_blocks(hold, scan):
 
 def test_the_program_for_48_stacked_blocks_is_no_larger_than_for_4():
     def size(depth):
-        layers = nn.stack(Residual() for _ in range(depth))
+        layers = nn.stack(nn.Sequential(nn.Linear(8, 8, False), nn.Dropout()) for _ in range(depth))
         return len(re.sub(r"\d+", "0", lowered_step(layers, nn.scan, through).as_text()))
 
     assert size(48) <= size(4)

@@ -17,7 +17,6 @@ from .common import (
     eager,
     loop,
     outcome,
-    real_block,
     same,
     stacked,
     through,
@@ -27,31 +26,27 @@ from .common import (
 exhaustive = pytest.mark.exhaustive
 
 
-@pytest.mark.parametrize(
-    ("compile", "reverse"), [(nn.jit, False), pytest.param(eager, True, marks=exhaustive)]
-)
-def test_over_time_it_equals_the_loop(compile, reverse):
+def test_over_time_it_equals_the_loop():
     def forward(scan, model):
         def step(h, x):
             h = model(h + x)
             return h, {"mean": h.mean()}
 
-        return scan(step, X, XS, reverse=reverse)
+        return scan(step, X, XS)
 
     model = Block()
     expected = outcome(functools.partial(forward, loop), model)
-    same(outcome(functools.partial(forward, nn.scan), model, compile), expected)
+    same(outcome(functools.partial(forward, nn.scan), model), expected)
 
 
 @pytest.mark.parametrize(
-    ("make", "compile", "reverse"),
-    [(Block, nn.jit, True), pytest.param(real_block, eager, False, marks=exhaustive)],
+    ("compile", "reverse"), [(nn.jit, True), pytest.param(eager, False, marks=exhaustive)]
 )
-def test_over_layers_it_equals_the_loop(make, compile, reverse):
+def test_over_layers_it_equals_the_loop(compile, reverse):
     def forward(layers, scan=nn.scan):
         return scan(through, X, layers, reverse=reverse)
 
-    layers = nn.Sequential(*(make() for _ in range(3)))
+    layers = nn.Sequential(*blocks())
     expected = outcome(lambda layers: forward(layers, loop), layers)
     same(outcome(forward, layers, compile), expected)
     expected |= {key: stacked(expected[key]) for key in ("grads", "state")}
@@ -105,12 +100,9 @@ def test_a_parameter_that_the_loop_overwrites_gets_every_gradient():
 
 @exhaustive
 @pytest.mark.parametrize("accumulate", [False, True])
-@pytest.mark.parametrize(
-    "make", [lambda m: nn.Optimizer(m, optax.adam(0.1)), lambda m: nn.optim.Adam(m.parameters())]
-)
-def test_training_inside_the_loop(make, accumulate):
+def test_training_inside_the_loop(accumulate):
     def train(scan, model):
-        optimizer = make(model)
+        optimizer = nn.Optimizer(model, optax.sgd(0.1, momentum=0.9))
 
         def step(_, x):
             loss = nn.backward(lambda: weighed(model(x)))

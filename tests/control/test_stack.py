@@ -16,7 +16,8 @@ def test_it_is_a_copy_with_a_leading_axis():
 
 
 def test_only_a_slice_can_be_called():
-    members = [nn.Sequential(nn.Linear(4, 4)) for _ in range(2)]
+    members = [nn.Sequential(nn.PReLU(4)) for _ in range(2)]
+    members[1][0].weight.fill_(0.5)
     stack = nn.stack(members)
     for whole in (stack, stack[0]):
         with pytest.raises(TypeError, match="cannot be called whole"):

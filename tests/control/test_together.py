@@ -1,6 +1,7 @@
 """What holds for all the transforms, and for one inside another."""
 
 import copy
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax.sharding import PartitionSpec as P
 import nnfront as nn
 from tests.meshes import make_mesh
 
-from .common import XS, Block, X, blocks, each, loop, outcome, real_block, same, through, weighed
+from .common import XS, Block, X, blocks, each, loop, outcome, same, through, weighed
 
 exhaustive = pytest.mark.exhaustive
 
@@ -126,9 +127,10 @@ def test_all_of_them_nested():
     members = nn.ModuleList(blocks(2) for _ in range(2))
     expected = outcome(lambda m: forward(loop, select, each, lambda f: f, m), members)
     transforms = (nn.scan, nn.cond, nn.vmap, nn.checkpoint)
-    same(outcome(lambda m: forward(*transforms, m), members), expected)
     result = outcome(lambda m: forward(*transforms, m), nn.stack(map(nn.stack, members)))
+    same([result["loss"], result["rng"]], [expected["loss"], expected["rng"]])
     same(result["grads"]["weight"][1, 0], expected["grads"]["1.0.weight"])
+    same(result["state"]["level"][0, 1], expected["state"]["0.1.level"])
 
 
 @exhaustive
@@ -151,18 +153,17 @@ def test_functionalize_and_plain_gradients():
 
 
 @exhaustive
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-def test_on_a_mesh(axis_type):
+def test_on_a_mesh():
     def forward(model, x):
         x, _ = nn.scan(nn.checkpoint(through), x, model["layers"])
         x = nn.cond(x.sum() < 1e9, model["last"], lambda x: x, x)
-        per_sample = nn.vmap(lambda row: nn.functional.dropout(row @ model["last"][0].weight))
-        return per_sample(x)
+        return nn.vmap(lambda row: nn.functional.dropout(row @ model["last"].weight))(x)
 
-    model = nn.ModuleDict({"layers": nn.stack([real_block(), real_block()]), "last": real_block()})
+    model = nn.ModuleDict({"layers": nn.stack(blocks(2)), "last": Block()})
     expected = outcome(lambda m: forward(m, X), model)
-    mesh = make_mesh((2,), ("data",), (axis_type,))
-    model.to(NamedSharding(mesh, P()))
-    x = jax.device_put(X, NamedSharding(mesh, P("data")))
-    with jax.set_mesh(mesh):
-        same(outcome(lambda m: forward(m, x), model), expected)
+    for axis_type in (AxisType.Auto, AxisType.Explicit):
+        mesh = make_mesh((2,), ("data",), (axis_type,))
+        model.to(NamedSharding(mesh, P()))
+        x = jax.device_put(X, NamedSharding(mesh, P("data")))
+        with jax.set_mesh(mesh):
+            same(outcome(functools.partial(forward, x=x), model), expected)

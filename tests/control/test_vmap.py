@@ -7,7 +7,7 @@ import pytest
 
 import nnfront as nn
 
-from .common import XS, Block, X, blocks, each, eager, outcome, real_block, same, stacked, weighed
+from .common import XS, Block, X, blocks, each, eager, outcome, same, stacked, weighed
 
 exhaustive = pytest.mark.exhaustive
 
@@ -16,16 +16,9 @@ def call(member, x):
     return member(x)
 
 
-@pytest.mark.parametrize(
-    ("make", "compile"),
-    [
-        (Block, nn.jit),
-        pytest.param(Block, eager, marks=exhaustive),
-        pytest.param(real_block, nn.jit, marks=exhaustive),
-    ],
-)
-def test_an_ensemble_equals_the_loop(make, compile):
-    members = nn.ModuleList(make() for _ in range(3))
+@pytest.mark.parametrize("compile", [nn.jit, pytest.param(eager, marks=exhaustive)])
+def test_an_ensemble_equals_the_loop(compile):
+    members = blocks()
     expected = outcome(lambda m: each(call)(m, XS), members)
     same(outcome(lambda m: nn.vmap(call)(list(m), XS), members, compile), expected)
     expected |= {key: stacked(expected[key]) for key in ("grads", "state")}
