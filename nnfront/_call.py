@@ -10,7 +10,7 @@ import jax
 from ._backward_hooks import BackwardHooks
 from ._cell_base import CellBase
 from ._running import observer, run_named
-from ._slips import input_advice
+from ._slips import input_advice, method_advice
 from ._state import places
 from ._state.frames import can_write, is_eager, is_staging, lost_write, thread
 from ._state.stateful import home_of, is_stateful, unwatched_attributes
@@ -105,9 +105,8 @@ def _note_layer(error: Exception, module: Module, inputs: tuple[Any, ...]) -> No
         return
     state = vars(error)
     if "_nnfront_layer" not in state:
-        state["_nnfront_layer"] = _Culprit(
-            module, _describe(module, inputs, state.pop("slot", None))
-        )
+        text = _describe(module, inputs, state.pop("slot", None))
+        state["_nnfront_layer"] = _Culprit(module, "\n  ".join([text, *method_advice(error)]))
     culprit = state["_nnfront_layer"]
     path = next((name for name, child in module.named_modules() if id(child) == culprit.id), None)
     if path is None:

@@ -62,6 +62,13 @@ def torch_base(value: object) -> str | None:
     )
 
 
+def method_advice(error: Exception) -> list[str]:
+    """For a method of torch's tensors that was called on a JAX array."""
+    if isinstance(error, TypeError) and str(error) == "'int' object is not callable":
+        return ["If that is x.size() or x.size(0), write x.shape or x.shape[0]."]
+    return []
+
+
 def input_advice(module: Module, inputs: Sequence[Any]) -> list[str]:
     """The likely causes, among its input arrays, of an error in ``module``."""
     advice = []

@@ -64,9 +64,10 @@ class Root(nn.Module):
     [
         (lambda: Apply(lambda x: jnp.sqrt(x - x)), jnp.sum, r"input of Sequential\.1 "),
         (Root, jnp.sum, r"parameter 1\.weight, in Sequential\.1 "),
-        pytest.param(nn.Identity, lambda y: jnp.sqrt(y - y).sum(), "what the loss", marks=slow),
+        (nn.Identity, lambda y: jnp.sqrt(y - y).sum(), "what the loss"),
     ],
 )
+@slow
 def test_the_first_bad_gradient_is_named(checked, layer, loss, message):
     model = nn.Sequential(nn.PReLU(), layer(), nn.Identity())
     with pytest.raises(FloatingPointError, match=message):
@@ -95,6 +96,7 @@ def test_finite_gradients_are_unchanged(checked):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), actual, expected)
 
 
+@slow
 def test_a_mask_is_no_anomaly_until_it_makes_one():
     class Mask(nn.Module):
         def forward(self, x):

@@ -6,6 +6,8 @@ import pytest
 import nnfront as nn
 from nnfront._slips import missing_name
 
+from .test_summary import Apply
+
 
 @pytest.mark.parametrize("use", [lambda m: list(m.parameters()), nn.Module.state_dict])
 @pytest.mark.parametrize(
@@ -45,6 +47,11 @@ def test_a_batch_straight_from_an_image_library(make):
         make()(np.ones((2, 4, 4, 3)))
     with pytest.raises(TypeError, match="/ 255"):
         make()(np.ones((2, 3, 4, 4), np.uint8))
+
+
+def test_size_called_in_a_forward():
+    with pytest.raises(TypeError, match=r"x\.shape\[0\]"):
+        Apply(lambda x: x.size(0))(np.ones(2))
 
 
 def test_missing_names_and_setup():

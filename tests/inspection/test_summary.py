@@ -114,6 +114,23 @@ def test_inputs_may_be_nested_keywords_and_too_large_to_exist():
     assert "(1000000, 1000000), (1000000,) int32" in str(found)
 
 
+@pytest.mark.exhaustive
+def test_a_scan_over_a_stack_counts_every_member():
+    class Deep(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.stack(nn.Linear(3, 3) for _ in range(4))
+
+        def forward(self, x):
+            return nn.scan(lambda x, block: (block(x), None), x, self.blocks)[0]
+
+    found = nn.summary(Deep(), spec(2, 3))
+    assert [(x.path, x.parameters, x.flops) for x in found.layers] == [
+        ("", 48, 144),
+        ("<Linear>", 12, 144),
+    ]
+
+
 def test_bad_arguments_say_what_to_pass():
     layer = nn.Linear(3, 2)
     with pytest.raises(TypeError, match="ShapeDtypeStruct"):
