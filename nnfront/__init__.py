@@ -1,9 +1,14 @@
 """torch.nn's way of building models, compiled by JAX."""
 
+import typing as _typing
+
 from . import distributed, functional, init, optim, utils
 from ._capture import capture
 from ._cells import Buffer, Parameter
 from ._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from ._control import checkpoint, cond, scan, stack, vmap
+from ._exporting import export
+from ._inspection import detect_anomaly, summary
 from ._layers.activation import (
     CELU,
     ELU,
@@ -147,8 +152,10 @@ from ._layers.transformer_layers import TransformerDecoderLayer, TransformerEnco
 from ._module import Module
 from ._ops import ops
 from ._optimizer import Optimizer
+from ._precision import GradScaler, autocast
 from ._random import get_rng_state, manual_seed, next_key, set_rng_state
 from ._saving import load, save
+from ._sharding import shard
 from ._transforms.function import Function
 from ._transforms.functionalize import functionalize
 from ._transforms.grad import backward, grad, value_and_grad
@@ -156,12 +163,8 @@ from ._transforms.grad_mode import no_grad
 from ._transforms.jit import jit
 from .functional._chunking import LinearCrossEntropyOptions
 
-# isort: split
-from ._control import *  # noqa: F403
-from ._exporting import *  # noqa: F403
-from ._inspection import *  # noqa: F403
-from ._precision import *  # noqa: F403
-from ._sharding import *  # noqa: F403
+if not _typing.TYPE_CHECKING:  # A type checker would accept any name.
+    from ._slips import missing_name as __getattr__  # noqa: F401
 
 __all__ = [
     "CELU",
@@ -223,6 +226,7 @@ __all__ = [
     "Function",
     "GRUCell",
     "GaussianNLLLoss",
+    "GradScaler",
     "GroupNorm",
     "Hardshrink",
     "Hardsigmoid",
@@ -318,9 +322,14 @@ __all__ = [
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",
+    "autocast",
     "backward",
     "capture",
+    "checkpoint",
+    "cond",
+    "detect_anomaly",
     "distributed",
+    "export",
     "functional",
     "functionalize",
     "get_rng_state",
@@ -334,7 +343,12 @@ __all__ = [
     "ops",
     "optim",
     "save",
+    "scan",
     "set_rng_state",
+    "shard",
+    "stack",
+    "summary",
     "utils",
     "value_and_grad",
+    "vmap",
 ]

@@ -54,6 +54,10 @@ def test_every_public_name_exists_once(module):
     assert [name for name in module.__all__ if not hasattr(module, name)] == []
 
 
+def test_nothing_is_public_by_accident():
+    assert {name for name in vars(nnfront) if not name.startswith("_")} == set(nnfront.__all__)
+
+
 USE_NNFRONT = """
 import pickle, numpy
 assert pickle.loads(pickle.dumps(nn.Linear(2, 3)))(numpy.ones(2, "float32")).shape == (3,)
