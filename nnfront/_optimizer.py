@@ -14,6 +14,7 @@ from ._arrays import as_array, cast_like, firm, is_key
 from ._cells import Parameter, zero_gradients
 from ._module import Module
 from ._moving import follow
+from ._placement import explicit_mesh_context
 from ._state import edits
 from ._state.frames import Frame
 from ._state.interrupts import HeldInterrupts
@@ -53,7 +54,9 @@ class Optimizer(Stateful):
         self._parameters = Registry(keyed_parameters(params))
         self.tx = tx
         self._structure, self._slots = jax.tree.structure(()), Registry()
-        self._store(tx.init(self._values()))
+        values = self._values()
+        with explicit_mesh_context(values.values()):
+            self._store(tx.init(values))
         follow(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

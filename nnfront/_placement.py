@@ -29,7 +29,7 @@ def place(value: Any, placement: Any) -> jax.Array:
     """``jax.device_put``, also from this process's copy to a mesh that spans several processes."""
     if isinstance(placement, jax.Device) and mesh_sharding(value) is not None:
         # Given a bare device, JAX would leave the explicit mesh axes in the array's type.
-        placement = jax.sharding.SingleDeviceSharding(placement)
+        placement = jax.sharding.make_single_device_sharding(placement)
     spans_processes = isinstance(placement, Sharding) and not placement.is_fully_addressable
     if not spans_processes or isinstance(value, jax.core.Tracer) or _is_global(value):
         placed: jax.Array = jax.device_put(value, placement)

@@ -180,3 +180,10 @@ def test_sharding_under_a_transform_is_refused(grid):
     model = nn.Linear(2, 2)
     with pytest.raises(RuntimeError, match="Call it before"):
         nn.jit(lambda: nn.shard(model, grid))()
+
+
+@pytest.mark.exhaustive
+def test_factored_state_starts_on_an_explicit_mesh(grid):
+    model = nn.shard(nn.Linear(4, 8), grid)
+    optimizer = nn.Optimizer(model, optax.adafactor(0.1, min_dim_size_to_factor=4))
+    assert all(array.sharding.mesh == grid for array in optimizer_arrays(optimizer))
