@@ -17,6 +17,10 @@ from nnfront.distributed import global_batch, latest_step, load, save
 from tests.meshes import make_mesh
 
 needs_orbax = pytest.mark.skipif(not importlib.util.find_spec("orbax"), reason="needs Orbax")
+# Orbax 0.12 uses a name that JAX 0.12 has deprecated.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:jax.sharding.SingleDeviceSharding is deprecated:DeprecationWarning"
+)
 FORMAT_1 = Path(__file__).parent / "data" / "format_1"
 
 
