@@ -3,6 +3,7 @@
 from html.parser import HTMLParser
 
 import numpy as np
+import pytest
 
 import nnfront as nn
 
@@ -61,6 +62,7 @@ def test_the_tree_needs_no_values():
     assert "(2, 3) float32" in Page(layer).text
 
 
+@pytest.mark.exhaustive
 def test_a_thousand_layers_stay_small():
     alike = nn.Sequential(*(nn.LayerNorm(2) for _ in range(1000)))
     assert "0-999: 1000 \N{MULTIPLICATION SIGN} LayerNorm" in Page(alike).text
