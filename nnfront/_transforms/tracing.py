@@ -111,7 +111,9 @@ class Tracing(Frame):
         affected = jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu"
         if not (self.rematerialises and affected):
             return given
-        keep_barriers = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+        # The second makes a small loop one kernel, and aborts the process if it holds a barrier.
+        passes = "cse_barrier_expander,small-while-loop-hoisting"
+        keep_barriers = {"xla_disable_hlo_passes": passes}
         return given | {"compiler_options": keep_barriers | (given.get("compiler_options") or {})}
 
     def add_host_hook(self, arguments: list[Any]) -> list[BaseException]:
@@ -149,7 +151,7 @@ class Tracing(Frame):
                 f"{self.name} drew from {drawn[0]} while nn.jit traced it, so every call will get "
                 "those same values. Pass them as an argument, or draw with jax.random and "
                 "nn.next_key().",
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def _collect(self, result: Any) -> list[Any]:

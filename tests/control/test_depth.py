@@ -2,6 +2,7 @@
 
 import re
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -52,3 +53,11 @@ def test_the_program_for_48_stacked_blocks_is_no_larger_than_for_4():
         return len(re.sub(r"\d+", "0", lowered_step(layers, nn.scan, through).as_text()))
 
     assert size(48) <= size(4)
+
+
+def test_a_loop_small_enough_for_one_kernel_can_be_checkpointed():
+    weight = nn.Parameter(1.0)
+    step = nn.checkpoint(lambda h, x: (jnp.sin(h * weight) + x, None))
+    xs = np.zeros(2, np.float32)
+    nn.jit(lambda: nn.backward(lambda: nn.scan(step, np.float32(1), xs)[0]))()
+    assert float(weight.grad) == pytest.approx(np.cos(np.sin(1)) * (np.sin(1) + np.cos(1)), 1e-5)
