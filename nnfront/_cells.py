@@ -12,7 +12,7 @@ from ._arrays import as_array, cast_like, detach, firm, is_inexact
 from ._cell_base import CellBase
 from ._hooks import RemovableHandle, add_hook, refuse_plain_gradient
 from ._placement import UNSHARDED, building, mesh_sharding, place
-from ._state.frames import is_differentiating, thread
+from ._state.frames import is_differentiating, is_eager, thread
 from ._state.slot import Slot
 from ._state.stateful import Registry, unwatched_attributes
 
@@ -182,6 +182,10 @@ class Parameter(Cell):
     def _checked(self, array: jax.Array) -> jax.Array:
         if self._requires_grad:
             _require_differentiable(array)
+        sharding = mesh_sharding(self._slot.array) if is_eager() else None
+        # Values that name no device, such as NumPy's, must not take a parameter off its mesh.
+        if sharding is not None and array.shape == self.shape and not array.committed:
+            return place(array, sharding)
         return array
 
     def __getstate__(self) -> dict[str, Any]:

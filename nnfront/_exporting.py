@@ -11,6 +11,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from ._arrays import is_key
 from ._module import Module
+from ._running import observer
 from ._state.stateful import is_stateful
 from ._transforms.functionalize import functionalize
 
@@ -55,8 +56,16 @@ def export(
 
     forward.__name__ = forward.__qualname__ = name
     shapes = jax.tree.map(_described, example_inputs, is_leaf=is_stateful)
-    with jax.set_mesh(None):
-        return jax.export.export(jax.jit(forward), platforms=platforms)(*shapes)
+    try:
+        # The checks of nn.detect_anomaly call back to this process.
+        with jax.set_mesh(None), observer(None):
+            return jax.export.export(jax.jit(forward), platforms=platforms)(*shapes)
+    except Exception as error:
+        if "host_callbacks" in str(error):
+            error.add_note("An exported program cannot call Python. Remove hooks with host=True.")
+        elif len(example_inputs) == 1 and isinstance(example_inputs[0], tuple):
+            error.add_note("nn.export takes the inputs one by one, as in nn.export(model, x, y).")
+        raise
 
 
 def _not_pure(name: str, fault: str) -> RuntimeError:

@@ -26,6 +26,9 @@ class Observer(Protocol):
     ) -> Any:
         """Stands in for ``forward(args, kwargs)``, which runs the module and its hooks."""
 
+    def see_gradients(self, gradients: list[jax.Array]) -> None:
+        """Is shown the gradients of the parameters that it did not ask to watch."""
+
 
 # Part of the key of every trace, ours and JAX's, so none is reused under another observer.
 observer = jax.make_user_context(None)

@@ -51,7 +51,7 @@ class _Detector(NamedTuple):
         for frame in running_differentiations():
             for name, parameter in parameters.items():
                 what = f"The gradient of the parameter {name}, in {where},"
-                frame.watchers[parameter] = _GradientCheck(reporter, what, _MADE_INSIDE)
+                frame.watchers[parameter] = _GradientCheck(reporter, what, _INSIDE_OR_PENALTY)
         on_input = _GradientCheck(reporter, f"The gradient of the input of {where}", _MADE_INSIDE)
         args, values = _gated((args, tuple(kwargs.values())), on_input)
         masks = self.allow_neg_inf or any(map(_spells_infinity, layers))
@@ -66,6 +66,12 @@ class _Detector(NamedTuple):
         cause = f"It comes from what {later} does with that output."
         what = f"The gradient that reaches the output of {where}"
         return _gated(output, _GradientCheck(reporter, what, cause))
+
+    def see_gradients(self, gradients: list[jax.Array]) -> None:
+        reporter = Reporter(self.thread_id)
+        for gradient in gradients:
+            what = f"The gradient of a parameter of shape {gradient.shape}"
+            _GradientCheck(reporter, what, _OUTSIDE_LAYERS)(gradient)
 
 
 def _array_attributes(layers: list[Module]) -> Iterator[jax.Array]:
@@ -94,6 +100,8 @@ def _judge(where: str, masks: bool, output: Flaws, before: dict[str, Flaws]) -> 
 
 
 _MADE_INSIDE = "The gradient of the layer's output was finite, so the cause is inside the layer."
+_INSIDE_OR_PENALTY = f"{_MADE_INSIDE} Or it is another use of the parameter, such as a penalty."
+_OUTSIDE_LAYERS = "No layer that holds it was called, so look at how the loss uses it."
 
 
 class _GradientCheck:

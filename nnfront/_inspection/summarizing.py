@@ -128,6 +128,9 @@ class _Recorder:
         layer.outputs = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays)
         return output
 
+    def see_gradients(self, gradients: list[jax.Array]) -> None:
+        pass
+
 
 class _DryRun(Tracing):
     """A trace whose effects are all dropped."""
@@ -212,7 +215,8 @@ def _trace(
                 (call, model, inputs, kwargs), ["summary", name, "inputs", "kwargs"], [], ()
             )
     except Exception as error:
-        if inputs and isinstance(inputs[0], (tuple, list)) and not arrays_in(inputs[0]):
+        first = inputs[0] if inputs else kwargs.get("input_size")
+        if isinstance(first, (tuple, list)) and not arrays_in(first):
             error.add_note(
                 "To give nn.summary a shape, use jax.ShapeDtypeStruct(shape, 'float32')."
             )

@@ -63,6 +63,8 @@ def _move(cell: Cell, spec: Spec, plan: Plan) -> Move:
 
 def _build(build: Callable[[], Module], plan: Plan) -> Module:
     """Parameters have no names yet, so each is first spread over the whole mesh."""
+    if isinstance(getattr(build, "__wrapped__", None), Module):
+        raise TypeError("nn.shard takes the model itself, not what nn.jit made of it.")
     if not callable(build):
         raise TypeError(
             f"nn.shard takes a module, or a function that builds one, not a {type(build).__name__}."

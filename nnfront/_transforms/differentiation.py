@@ -19,6 +19,7 @@ from jax.extend.core import set_current_trace
 from .._cell_base import unwrap
 from .._cells import Parameter
 from .._hooks import checked_replacement
+from .._running import observer
 from .._state import edits
 from .._state.frames import Frame, thread
 from .._state.interrupts import HeldInterrupts
@@ -153,6 +154,8 @@ class Differentiation(Frame):
             hand_over(self)
         aux, cotangent = kept
         _, input_gradients = pullback(cotangent)
+        if (current := observer.value) is not None:
+            current.see_gradients([g for p, g in self.gradients.items() if p not in self.watchers])
         self._run_parameter_hooks()
         return output, aux, input_gradients
 

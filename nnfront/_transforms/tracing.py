@@ -62,6 +62,10 @@ class _ShapeWatch(Watch):
         node.shown = self.inputs.add(number, abstract)
         return guards.array_of(abstract, number, from_host=True)
 
+    def undo(self) -> None:
+        # No call takes place, so not even a list outside the model grows.
+        self.journal.undo(keep=lambda _: False)
+
 
 class Tracing(Frame):
     """The frame of ``nn.jit``. After ``run`` it holds everything that a program is made from."""

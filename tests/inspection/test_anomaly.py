@@ -152,3 +152,12 @@ def test_programs_carry_paths_forward_and_backward():
     text = step.lower(Coder(), ONES).as_text(debug_info=True)
     assert "jvp(Coder.blocks.0)/blocks.0.0/" in text
     assert "transpose(jvp(Coder.blocks.0))/blocks.0.0/" in text
+
+
+@slow
+@pytest.mark.parametrize("checked", [eagerly, inside, around])
+def test_a_parameter_outside_any_layer_is_checked(checked):
+    scale = nn.Parameter(np.zeros(3, np.float32))
+    with pytest.raises(FloatingPointError, match=r"parameter of shape \(3,\) holds inf"):
+        checked(lambda: nn.backward(lambda: jnp.sqrt(scale.value).sum()))()
+    assert scale.grad is None

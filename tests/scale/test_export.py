@@ -122,3 +122,16 @@ def test_a_serialised_model_runs_without_nnfront(tmp_path):
     np.save(tmp_path / "x.npy", x)
     subprocess.run([sys.executable, "-c", SERVE], cwd=tmp_path, check=True, timeout=600)
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), nn.jit(model)(x), atol=1e-6)
+
+
+@pytest.mark.exhaustive
+def test_export_and_what_calls_back_to_python():
+    model, x = nn.ReLU(), np.array([-1, 2], "float32")
+    with nn.detect_anomaly():
+        exported = nn.export(model, x)
+    np.testing.assert_array_equal(exported.call(x), [0, 2])
+    with pytest.raises(TypeError, match="one by one"):
+        nn.export(model, (x,))
+    model.register_forward_hook(lambda *_: None, host=True)
+    with pytest.raises(NotImplementedError, match="host=True"):
+        nn.export(model, x)

@@ -187,3 +187,11 @@ def test_a_training_step_lowers_for_gpu_and_tpu(make):
         assert "lapack" not in text and "callback" not in text
         donated = sum(argument.donated for argument in jax.tree.leaves(lowered.args_info))
         assert donated >= 2 * len(list(model.parameters()))
+
+
+@pytest.mark.exhaustive
+def test_lowering_leaves_no_tracer_in_a_hooks_list():
+    model, seen = nn.ReLU(), []
+    model.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    nn.jit(model).lower(jax.ShapeDtypeStruct((2,), "float32"))
+    assert seen == []

@@ -187,3 +187,23 @@ def test_factored_state_starts_on_an_explicit_mesh(grid):
     model = nn.shard(nn.Linear(4, 8), grid)
     optimizer = nn.Optimizer(model, optax.adafactor(0.1, min_dim_size_to_factor=4))
     assert all(array.sharding.mesh == grid for array in optimizer_arrays(optimizer))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "write",
+    [lambda p, x: setattr(p, "data", x), nn.Parameter.set_data, nn.Parameter.copy_],
+    ids=["data", "set_data", "copy_"],
+)
+def test_new_values_stay_in_their_shards(mesh, write):
+    weight = nn.shard(nn.Linear(4, 8), mesh).weight
+    before, values = weight.sharding, np.arange(32, dtype="float32").reshape(8, 4)
+    write(weight, values)
+    assert weight.sharding == before
+    np.testing.assert_array_equal(weight, values)
+
+
+@pytest.mark.exhaustive
+def test_a_compiled_model_is_not_taken_for_a_builder(mesh):
+    with pytest.raises(TypeError, match="the model itself"):
+        nn.shard(nn.jit(nn.ReLU()), mesh)
