@@ -76,6 +76,8 @@ def cond(
         )
     given = [as_array(x) if is_host_array(x) else x for x in operands]
     branches = _Branch(true_fn, given, "true_fn"), _Branch(false_fn, given, "false_fn")
+    branches[0].result.widen_like(branches[1].result)
+    branches[1].result.widen_like(branches[0].result)
     branches[0].result.require_like(branches[1].result)
     types = _types_after(branches)
     filled = [slot for slot, kind in types.items() if kind is not None]

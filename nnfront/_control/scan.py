@@ -85,7 +85,8 @@ def _settled_step(fn: Callable[..., Any], init: Tree, slice_of_xs: Any) -> _Step
     while True:
         step = _Step(fn, init, slice_of_xs, assumed)
         filled = step.newly_filled()
-        if not (_promote_weak_types(init, step.carry) or filled):
+        if not (_promote_weak_types(init, step.carry) or init.widen_like(step.carry) or filled):
+            step.carry.widen_like(init)
             init.require_like(step.carry)
             step.y.refuse_objects()
             return step
@@ -122,7 +123,8 @@ def scan(
     carried = step.carried_slots()
     own = [slot for slot in step.types_written if slot in step.columns]
     sliced_keys, sliced, _ = slicing.inputs(step)
-    outside = step.state() | take_draws([step], count) | dict(enumerate(start.arrays))
+    outside = step.state() | take_draws([step], count)
+    outside |= dict(enumerate(start.widened(start.arrays)))
     outside |= {x: zeros_like_aval(step.types_written[x]) for x in carried if x not in outside}
     keys = [*range(len(start.arrays)), *carried, *({STREAM} & outside.keys())]
     # Each step's gradient for a parameter that the loop overwrites goes to the parameter itself.

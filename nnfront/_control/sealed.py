@@ -10,10 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 
 from .._arrays import as_array
 from .._capture import capture
 from .._cell_base import CellBase
+from .._precision.casting import autocast_dtype
 from .._state.interrupts import HeldInterrupts
 from .._state.places import Entry
 from .._state.slot import Slot, type_of
@@ -57,6 +59,24 @@ class Tree:
         remaining, count = iter(arrays), len(arrays) + len(self.objects)
         leaves = [self.objects[i] if i in self.objects else next(remaining) for i in range(count)]
         return jax.tree.unflatten(self.structure, leaves)
+
+    def widen_like(self, other: Tree) -> bool:
+        """Under autocast, a half-precision type becomes float32 if the other's is. True if one did.
+
+        Autocast chose these types, so the user cannot be asked to match them.
+        """
+        if autocast_dtype() is None or self.structure != other.structure:
+            return False
+        widened = False
+        for i, (ours, theirs) in enumerate(zip(self.types, other.types, strict=False)):
+            if ours.dtype in (jnp.bfloat16, jnp.float16) and theirs.dtype == jnp.float32:
+                self.types[i], widened = ours.update(dtype=theirs.dtype), True
+        return widened
+
+    def widened(self, arrays: Sequence[Any]) -> list[Any]:
+        """The arrays, in the types that ``widen_like`` gave them."""
+        pairs = zip(arrays, self.types, strict=True)
+        return [x if x.dtype == kind.dtype else x.astype(kind.dtype) for x, kind in pairs]
 
     def require_like(self, other: Tree) -> None:
         if self.structure != other.structure:
@@ -152,6 +172,7 @@ class Sealed(Body):
         outputs = iter(self.evaluate(values))
         results = [[next(outputs) for _ in tree.arrays] for tree in self._results]
         types = self.types_written.items()
+        results = [tree.widened(x) for tree, x in zip(self._results, results, strict=True)]
         return results, {slot: None if kind is None else next(outputs) for slot, kind in types}
 
     def _refuse_lost_changes(self) -> None:
