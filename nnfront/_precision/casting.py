@@ -63,6 +63,11 @@ class autocast:
         _thread.entered.pop().__exit__(None, None, None)
 
     def __call__(self, function: _Function) -> _Function:
+        if inspect.isclass(function):
+            raise TypeError(
+                f"nn.autocast on the class {function.__name__} would cover only its construction. "
+                "Decorate its forward method."
+            )
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
             raise TypeError(
                 f"nn.autocast cannot decorate {function.__name__}, whose body runs after the call "
