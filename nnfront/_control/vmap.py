@@ -9,6 +9,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from .._module import Module
 from .._random import advance_traced
 from .._state.slot import Slot
 from .body import STREAM, require_callable, take_draws
@@ -59,6 +60,19 @@ def _batched_write(body: Sealed, slot: Slot) -> RuntimeError:
     )
 
 
+class Vectorised(Module):
+    """What ``nn.vmap`` makes of a module, so that a model which holds it trains it."""
+
+    def __init__(self, module: Module, options: tuple[Any, ...]) -> None:
+        super().__init__()
+        self.module = module
+        self.options = options
+        self.training = module.training
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _vectorise(self.module, *self.options)(*args, **kwargs)
+
+
 def vmap(
     fn: Callable[..., Any],
     in_axes: Any = 0,
@@ -73,7 +87,8 @@ def vmap(
 
     A mapped argument may be a list, ``ModuleList`` or ``nn.stack`` of equal modules, each with its
     own statistics and gradients. Members draw the random numbers that a Python loop would, or
-    with ``randomness="same"`` all draw the same.
+    with ``randomness="same"`` all draw the same. Of a module it makes a module that holds it as
+    ``.module``.
 
     >>> import jax.numpy as jnp
     >>> import nnfront as nn
@@ -85,7 +100,19 @@ def vmap(
     require_callable(fn, "nn.vmap")
     if randomness not in ("different", "same"):
         raise ValueError(f'nn.vmap: randomness is "different" or "same", but got {randomness!r}.')
+    options = in_axes, out_axes, axis_name, axis_size, spmd_axis_name, randomness
+    return Vectorised(fn, options) if isinstance(fn, Module) else _vectorise(fn, *options)
 
+
+def _vectorise(
+    fn: Callable[..., Any],
+    in_axes: Any,
+    out_axes: Any,
+    axis_name: Hashable | None,
+    axis_size: int | None,
+    spmd_axis_name: Any,
+    randomness: str,
+) -> Callable[..., Any]:
     @functools.wraps(fn, updated=())
     def vectorised(*args: Any, **kwargs: Any) -> Any:
         slicing, body = Slicing("nn.vmap"), Sealed("nn.vmap")

@@ -83,3 +83,12 @@ def test_bad_use_is_refused():
         nn.vmap(call, in_axes=1)(blocks(), XS)
     with pytest.raises(ValueError, match="randomness"):
         nn.vmap(jnp.sum, randomness="error")
+
+
+@pytest.mark.exhaustive
+def test_a_model_that_holds_a_mapped_module_trains_it():
+    model = nn.Sequential(nn.vmap(nn.Linear(4, 2), in_axes=1))
+    assert list(model.state_dict()) == ["0.module.weight", "0.module.bias"]
+    nn.jit(lambda: nn.backward(lambda: model(np.ones((4, 3), np.float32)).sum()))()
+    np.testing.assert_array_equal(model[0].module.bias.grad, [3, 3])
+    assert not model.eval()[0].module.training
