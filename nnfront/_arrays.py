@@ -91,6 +91,11 @@ def resolve_device(device: Device) -> Any:
     """A device or sharding for ``jax.device_put``, from those or from a name like "cuda:1"."""
     if device is None or isinstance(device, (jax.Device, jax.sharding.Sharding)):
         return device
+    if isinstance(device, (jax.sharding.Mesh, jax.sharding.PartitionSpec)):
+        raise TypeError(
+            f"A {type(device).__name__} is not a place. To replicate a model, use "
+            "model.to(jax.NamedSharding(mesh, jax.P())), and to split it, nn.shard(model, mesh)."
+        )
     name = f"cuda:{device}" if isinstance(device, int) else str(device)
     if name == "meta":
         raise ValueError(

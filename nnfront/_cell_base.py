@@ -12,8 +12,9 @@ import numpy as np
 
 from . import _pytree, _random
 from ._arrays import as_array, cast_like, detach, is_inexact
-from ._placement import mesh_sharding
+from ._placement import mesh_sharding, on_automatic_axes, on_explicit_axes
 from ._state import edits
+from ._state.frames import is_eager
 from ._state.slot import Slot
 from ._state.stateful import Stateful
 
@@ -212,7 +213,15 @@ class CellBase(Stateful):
         return self.__jax_array__()[_unwrap_index(index)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        current, index = self.value, _unwrap_index(index)
+        operands = self.value, _unwrap_index(index), unwrap(value)
+        if is_eager() and on_explicit_axes(operands[0]):
+            # JAX refuses an indexed write on explicit axes.
+            with jax.set_mesh(None):
+                self._write_at(*jax.tree.map(on_automatic_axes, operands))
+        else:
+            self._write_at(*operands)
+
+    def _write_at(self, current: jax.Array, index: Any, value: Any) -> None:
         slices = [part for part in index if isinstance(part, slice)]
         if _any_traced([(part.start, part.stop, part.step) for part in slices]):
             raise TypeError(
@@ -222,7 +231,7 @@ class CellBase(Stateful):
         if not _any_traced(index):
             # NumPy refuses an index out of range, where JAX would drop the write.
             np.broadcast_to(False, current.shape)[index]
-        new = jnp.asarray(unwrap(value), current.dtype)
+        new = jnp.asarray(value, current.dtype)
         if _any_traced(index) and is_inexact(current):
             # A write out of range cannot raise here. It lands on the edge as NaN, and is not lost.
             inside = jnp.ones(current.shape, bool).at[index].get(mode="fill", fill_value=False)

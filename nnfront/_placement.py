@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from ._state.frames import is_eager
 
@@ -78,6 +78,23 @@ def explicit_mesh_context(arrays: Iterable[Any]) -> AbstractContextManager[Any]:
         if isinstance(mesh, Mesh) and mesh.explicit_axes and is_eager():
             return jax.set_mesh(mesh)
     return nullcontext()
+
+
+def automatic(mesh: Mesh) -> Mesh:
+    """The same devices and names, with automatic axes."""
+    return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+
+
+def on_explicit_axes(array: Any) -> bool:
+    sharding = mesh_sharding(array)
+    return sharding is not None and bool(sharding.mesh.explicit_axes)
+
+
+def on_automatic_axes(array: Any) -> Any:
+    """The same shards, on which JAX refuses no operation."""
+    if not on_explicit_axes(array):
+        return array
+    return place(array, array.sharding.update(mesh=automatic(array.sharding.mesh)))
 
 
 def follower_sharding(shape: tuple[int, ...], leader: jax.Array) -> Sharding:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar, overload
 
 import jax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._cells import Cell
 from .._module import Module
 from .._moving import Move, relocate
-from .._placement import Layout, building, mesh_sharding, place
+from .._placement import Layout, automatic, building, mesh_sharding, place
 from .._state.frames import is_eager
 from .._state.stateful import attributes
 from .plan import Plan, Rules, Spec
@@ -71,11 +71,11 @@ def _build(build: Callable[[], Module], plan: Plan) -> Module:
         )
     names = plan.mesh.axis_names
     # On automatic axes, a constructor can do any arithmetic on its parameters.
-    automatic = Mesh(plan.mesh.devices, names, (AxisType.Auto,) * len(names))
+    mesh = automatic(plan.mesh)
 
     def spread(shape: tuple[int, ...]) -> NamedSharding:
         spec = plan.split_further(shape, (None,) * len(shape), names)
-        return NamedSharding(automatic, PartitionSpec(*spec))
+        return NamedSharding(mesh, PartitionSpec(*spec))
 
     outer = building.sharding_for
     try:
@@ -89,7 +89,7 @@ def _build(build: Callable[[], Module], plan: Plan) -> Module:
     # One at a time, so that the model is never held twice.
     for cell, spec in plan.specs(model).items():
         relocate([_move(cell, spec, plan)])
-    _replicate_attributes(model, automatic, plan.mesh)
+    _replicate_attributes(model, mesh, plan.mesh)
     return model
 
 

@@ -208,8 +208,13 @@ class Program:
                 others.append(stream)
             try:
                 outputs = self.function(donated, others, self.constants)
-            except Exception:
+            except Exception as error:
                 global_stream.give_back(self.draws, stream)
+                if "incompatible devices" in str(error):
+                    error.add_note(
+                        "The models and inputs of one call must be on the same devices. Move them "
+                        "with model.to(...) and jax.device_put, or pass the inputs in NumPy."
+                    )
                 raise
             if self.waits:
                 jax.block_until_ready(outputs)

@@ -207,3 +207,31 @@ def test_new_values_stay_in_their_shards(mesh, write):
 def test_a_compiled_model_is_not_taken_for_a_builder(mesh):
     with pytest.raises(TypeError, match="the model itself"):
         nn.shard(nn.jit(nn.ReLU()), mesh)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("set_mesh", [False, True])
+def test_indexed_writes_to_a_sharded_parameter(mesh, set_mesh):
+    weight = nn.shard(nn.Linear(4, 8), mesh).weight
+    before, expected = weight.sharding, weight.numpy()
+    with jax.set_mesh(mesh if set_mesh else None):
+        for target in (weight, expected):
+            target[0] = 1
+            target[2:5] = np.arange(4)
+            target[target < 0] = 0
+            target[:] = target * 2
+    assert weight.sharding == before
+    np.testing.assert_array_equal(weight, expected)
+
+
+@pytest.mark.exhaustive
+def test_to_a_mesh_says_what_to_use(mesh):
+    with pytest.raises(TypeError, match=r"nn.shard\(model, mesh\)"):
+        nn.ReLU().to(mesh)
+
+
+@pytest.mark.exhaustive
+def test_a_batch_on_other_devices_says_what_to_do(mesh):
+    layer = nn.shard(nn.Linear(4, 8), mesh)
+    with pytest.raises(ValueError, match="must be on the same devices"):
+        nn.jit(layer)(jax.device_put(np.ones(4, "float32"), mesh.devices[0]))
