@@ -12,8 +12,7 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
-from ._checks import as_sizes, check_floating
-from ._convolution import Sizes, format_size
+from ._checks import Sizes, as_sizes, check_floating, format_size
 from ._pool_windows import (
     Sliding,
     adaptive_windows,

@@ -9,6 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
+Sizes = int | tuple[int, ...]
+
+
+def format_size(sizes: tuple[int, ...]) -> str:
+    """Write a size as in ``3x3``."""
+    return "x".join(map(str, sizes))
+
 
 def as_sizes(
     where: str, name: str, value: int | Iterable[int], count: int, *, minimum: int | None = None

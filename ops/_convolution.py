@@ -1,65 +1,22 @@
-"""Convolution and its transpose, in any number of dimensions.
-
-Both are made of the same three products: a transposed convolution's forward is the input
-gradient of a plain one, and the other way round.
-"""
+"""Convolution and its transpose, in any number of dimensions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ._checks import accumulation_dtype, as_sizes, check_factors, is_batched
-from ._meshes import is_partitioned
-from ._registry import define, register
+from . import _conv_products
+from ._checks import Sizes, accumulation_dtype, as_sizes, check_factors, format_size, is_batched
+from ._cpu import convolution as cpu_products
+from ._geometry import Geometry, spans
+from ._registry import define, register, register_tuned
 
-Sizes = int | tuple[int, ...]
 Padding = str | int | tuple[int, ...] | tuple[tuple[int, int], ...]
 Gradients = tuple[jax.Array | None, ...]
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """How a window moves over an image, with one item for each spatial axis."""
-
-    window: tuple[int, ...]
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]
-    groups: int
-
-    @property
-    def span(self) -> tuple[int, ...]:
-        """The window's extent, with its gaps."""
-        return _spans(self.window, self.dilation)
-
-    def slack(self, image: tuple[int, ...]) -> list[int]:
-        """How far the window can move in the padded image."""
-        axes = zip(image, self.padding, self.span, strict=True)
-        return [size + sum(padding) - span for size, padding, span in axes]
-
-    def used_padding(self, image: tuple[int, ...]) -> list[tuple[int, int]]:
-        """The padding, less the end of the padded image that the last window does not reach."""
-        axes = zip(self.padding, self.slack(image), self.stride, strict=True)
-        return [(before, after - slack % stride) for (before, after), slack, stride in axes]
-
-    def smallest_image(self, positions: tuple[int, ...]) -> tuple[int, ...]:
-        """The size of the image in which the window has just this many positions."""
-        axes = zip(positions, self.stride, self.span, self.padding, strict=True)
-        return tuple((count - 1) * stride + span - sum(pads) for count, stride, span, pads in axes)
-
-
-def _spans(window: tuple[int, ...], dilation: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple((size - 1) * step + 1 for size, step in zip(window, dilation, strict=True))
-
-
-def format_size(sizes: tuple[int, ...]) -> str:
-    """Write a size as in ``3x3``."""
-    return "x".join(map(str, sizes))
 
 
 def _padding_pairs(where: str, padding: Any, span: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
@@ -91,7 +48,7 @@ def _geometry(
     dilations = as_sizes(where, "dilation", dilation, len(window), minimum=1)
     if padding == "same" and max(strides) > 1:
         raise ValueError(f"{where}: padding='same' needs a stride of 1, got stride={stride}")
-    pairs = _padding_pairs(where, padding, _spans(window, dilations))
+    pairs = _padding_pairs(where, padding, spans(window, dilations))
     if output_padding is not None:
         if isinstance(padding, str):
             raise TypeError(f"{where}: padding must be given as sizes, got {padding!r}")
@@ -146,96 +103,6 @@ def _check_arrays(
     return tuple(image)
 
 
-def _product(lhs: jax.Array, rhs: jax.Array, **options: Any) -> jax.Array:
-    """XLA's convolution, with its sums and its result in at least float32."""
-    convolve: Callable[..., jax.Array] = partial(lax.conv_general_dilated, **options)
-    wide = accumulation_dtype(lhs.dtype)
-    if lhs.dtype == rhs.dtype == wide:
-        return convolve(lhs, rhs)
-    # Accelerators multiply narrow operands faster, and still add in float32. The CPU does neither.
-    result: jax.Array = lax.platform_dependent(
-        lhs,
-        rhs.astype(lhs.dtype),
-        cpu=lambda lhs, rhs: convolve(lhs.astype(wide), rhs.astype(wide)),
-        default=lambda lhs, rhs: convolve(lhs, rhs).astype(wide),
-    )
-    return result
-
-
-def _grouped_product(lhs: jax.Array, rhs: jax.Array, groups: int, **options: Any) -> jax.Array:
-    """``_product`` in groups. On a mesh XLA would gather the batch, unless they are depthwise."""
-    if groups == 1 or rhs.shape[1] == 1 or not lhs.size or not is_partitioned(lhs):
-        return _product(lhs, rhs, feature_group_count=groups, **options)
-    inputs = lhs.reshape(lhs.shape[0], groups, -1, *lhs.shape[2:]).swapaxes(0, 1)
-    weights = rhs.reshape(groups, -1, *rhs.shape[1:])
-    outputs: jax.Array = lax.map(lambda pair: _product(*pair, **options), (inputs, weights))
-    return outputs.swapaxes(0, 1).reshape(lhs.shape[0], rhs.shape[0], *outputs.shape[3:])
-
-
-def _gather(image: jax.Array, weight: jax.Array, geometry: Geometry) -> jax.Array:
-    """Weigh the window at each position: the forward of a convolution."""
-    return _grouped_product(
-        image,
-        weight,
-        window_strides=geometry.stride,
-        padding=geometry.padding,
-        rhs_dilation=geometry.dilation,
-        groups=geometry.groups,
-    )
-
-
-def _spread(
-    values: jax.Array, weight: jax.Array, geometry: Geometry, image_size: tuple[int, ...]
-) -> jax.Array:
-    """Add each position's value back onto its window: the input gradient of a convolution."""
-    grouped = weight.reshape(geometry.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
-    swapped = grouped.reshape(-1, *grouped.shape[2:])
-    axes = zip(geometry.span, geometry.used_padding(image_size), strict=True)
-    return _grouped_product(
-        values,
-        lax.rev(swapped, range(2, weight.ndim)),
-        window_strides=(1,) * len(image_size),
-        padding=[(span - 1 - before, span - 1 - after) for span, (before, after) in axes],
-        lhs_dilation=geometry.stride,
-        rhs_dilation=geometry.dilation,
-        groups=geometry.groups,
-    )
-
-
-def _may_miscount_batch_groups() -> bool:
-    """On a 2x2 mesh, JAX 0.10 doubles a convolution that has ``batch_group_count``."""
-    return jax.__version_info__ < (0, 12, 1) and jax.device_count() >= 4
-
-
-def _weight_gradient(image: jax.Array, values: jax.Array, geometry: Geometry) -> jax.Array:
-    """Sum the windows, each times its position's value, over the positions and the batch."""
-    if geometry.groups > 1 and is_partitioned(image):
-        # XLA gathers the batch of a grouped convolution that sums over it.
-        each = jax.vmap(partial(_sum_windows, geometry=geometry, grouping="feature_group_count"))
-        return each(image[:, None], values[:, None]).sum(0)
-    by_feature = geometry.groups > 1 and _may_miscount_batch_groups()
-    grouping = "feature_group_count" if by_feature else "batch_group_count"
-    return _sum_windows(image, values, geometry, grouping)
-
-
-def _sum_windows(
-    image: jax.Array, values: jax.Array, geometry: Geometry, grouping: str
-) -> jax.Array:
-    batch_as_channels = (1, 0, *range(2, image.ndim))
-    if grouping == "feature_group_count":
-        grouped = image.reshape(len(image), geometry.groups, -1, *image.shape[2:]).swapaxes(0, 1)
-        image = grouped.reshape(-1, *grouped.shape[2:])
-    return _product(
-        image,
-        values,
-        window_strides=geometry.dilation,
-        padding=geometry.used_padding(image.shape[2:]),
-        rhs_dilation=geometry.stride,
-        dimension_numbers=lax.ConvDimensionNumbers(*[batch_as_channels] * 3),
-        **{grouping: geometry.groups},
-    )
-
-
 def _forward(
     product: Callable[[jax.Array], jax.Array], input: jax.Array, rank: int, bias: jax.Array | None
 ) -> jax.Array:
@@ -247,6 +114,7 @@ def _forward(
 
 
 def _backward(
+    products: ModuleType,
     grad: jax.Array,
     input: jax.Array,
     weight: jax.Array,
@@ -261,11 +129,11 @@ def _backward(
         grad, input = grad[None], input[None]
 
     if "output_padding" in settings:
-        for_input = partial(_gather, grad, weight, geometry)
-        for_weight = partial(_weight_gradient, grad, input, geometry)
+        for_input = partial(products.gather, grad, weight, geometry)
+        for_weight = partial(products.weight_gradient, grad, input, geometry)
     else:
-        for_input = partial(_spread, grad, weight, geometry, input.shape[2:])
-        for_weight = partial(_weight_gradient, input, grad, geometry)
+        for_input = partial(products.spread, grad, weight, geometry, input.shape[2:])
+        for_weight = partial(products.weight_gradient, input, grad, geometry)
     if input.size == 0:
         for_input, for_weight = partial(jnp.zeros_like, input), partial(jnp.zeros_like, weight)
     return (
@@ -301,12 +169,17 @@ def convolution(
         )
 
 
-@register(convolution)
 def _convolution_forward(
-    input: jax.Array, weight: jax.Array, bias: jax.Array | None, **settings: Any
+    products: ModuleType,
+    input: jax.Array,
+    weight: jax.Array,
+    bias: jax.Array | None,
+    **settings: Any,
 ) -> jax.Array:
     geometry = _geometry(weight, **settings)
-    return _forward(lambda batch: _gather(batch, weight, geometry), input, weight.ndim, bias)
+    return _forward(
+        lambda batch: products.gather(batch, weight, geometry), input, weight.ndim, bias
+    )
 
 
 @define("convolution_transpose", needs=("input", "weight"))
@@ -326,6 +199,7 @@ def convolution_transpose(
     ``padding`` crops both ends of the output, and ``output_padding`` extends its far end.
     """
     image = _check_arrays(input, weight, bias, groups, transposed=True)
+    # _geometry would read None as "not transposed".
     as_sizes(_name(weight, True), "output_padding", output_padding, len(image))
     geometry = _geometry(
         weight,
@@ -343,14 +217,25 @@ def convolution_transpose(
         )
 
 
-@register(convolution_transpose)
 def _convolution_transpose_forward(
-    input: jax.Array, weight: jax.Array, bias: jax.Array | None, **settings: Any
+    products: ModuleType,
+    input: jax.Array,
+    weight: jax.Array,
+    bias: jax.Array | None,
+    **settings: Any,
 ) -> jax.Array:
     geometry = _geometry(weight, **settings)
     size = geometry.smallest_image(input.shape[2 - weight.ndim :])
-    return _forward(lambda batch: _spread(batch, weight, geometry, size), input, weight.ndim, bias)
+    return _forward(
+        lambda batch: products.spread(batch, weight, geometry, size), input, weight.ndim, bias
+    )
 
 
-register(convolution, _backward, backward=True)
-register(convolution_transpose, _backward, backward=True)
+for _op, _kernel in (
+    (convolution, _convolution_forward),
+    (convolution_transpose, _convolution_transpose_forward),
+):
+    register(_op, partial(_kernel, _conv_products))
+    register(_op, partial(_backward, _conv_products), backward=True)
+    register_tuned(_op)(partial(_kernel, cpu_products))
+    register_tuned(_op, backward=True)(partial(_backward, cpu_products))

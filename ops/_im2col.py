@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._checks import as_sizes, check_floating, is_batched
-from ._convolution import Geometry, Sizes, format_size
+from ._checks import Sizes, as_sizes, check_floating, format_size, is_batched
+from ._geometry import Geometry
 from ._registry import define, register
 
 

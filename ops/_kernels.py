@@ -9,7 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from ._checks import accumulation_dtype
+from ._meshes import is_partitioned
 from ._schema import Direction, Schema, Settings
+
+# With fewer elements than this in each array, tuning saves less than it costs to compile.
+SMALLEST_TUNED = 2**14
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class Kernel:
         return self.function(*arrays, **{key: settings[key] for key in self.keywords})
 
 
+def _is_worth_tuning(arrays: tuple[Any, ...]) -> bool:
+    """Tuned kernels cut the batch into parts, so they need its size, and all of it at hand."""
+    leaves = jax.tree.leaves(arrays)
+    if any(jax.export.is_symbolic_dim(x.size) or not x.size or is_partitioned(x) for x in leaves):
+        return False
+    return any(x.size >= SMALLEST_TUNED for x in leaves)
+
+
 def _is_floating(array: jax.Array) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
@@ -36,6 +48,8 @@ class Kernels:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.table: dict[Direction, dict[str, Kernel]] = {"forward": {}, "backward": {}}
+        # Our own faster ways to a default kernel's result on a CPU. A user's kernel wins over them.
+        self.tuned: dict[Direction, Kernel] = {}
         self.traced = False
 
     def forward(self, *inputs: Any, settings: Settings) -> list[jax.Array]:
@@ -57,6 +71,8 @@ class Kernels:
                 f"{self.schema.name} has no {direction} kernel. "
                 f"Add one with ops.register({self.schema.name!r}, kernel{option})."
             )
+        if direction in self.tuned and _is_worth_tuning(arrays):
+            branches.setdefault("cpu", partial(run, self.tuned[direction]))
         if list(branches) == ["default"]:
             return branches["default"](*arrays)
         return list(jax.lax.platform_dependent(*arrays, **branches))

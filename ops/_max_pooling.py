@@ -10,8 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._checks import accumulation_dtype, as_sizes, check_floating, check_same_dtype, nan_where
-from ._convolution import Sizes, format_size
+from ._checks import (
+    Sizes,
+    accumulation_dtype,
+    as_sizes,
+    check_floating,
+    check_same_dtype,
+    format_size,
+    nan_where,
+)
 from ._max_search import (
     Maxima,
     adaptive_maxima,

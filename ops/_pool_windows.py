@@ -7,8 +7,7 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
-from ._checks import as_sizes, is_batched
-from ._convolution import Sizes, format_size
+from ._checks import Sizes, as_sizes, format_size, is_batched
 
 
 @dataclass(frozen=True)

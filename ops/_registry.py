@@ -139,12 +139,28 @@ def register(
             raise TypeError(f"{target.name}: args are for a class, but the kernel is {kernel!r}")
         function = kernel(*args) if isinstance(kernel, type) else kernel
         table[platform] = Kernel(function, target._schema.match_kernel(direction, function), upcast)
+        if platform == "default":
+            target._kernels.tuned.pop(direction, None)
         # A first kernel for a platform also outdates what was compiled with the default one.
         if override or target._kernels.traced:
             jax.clear_caches()
         return kernel
 
     return decorate if kernel is None else decorate(kernel)
+
+
+def register_tuned(
+    op: Op[Any], *, backward: bool = False, upcast: bool = False
+) -> Callable[[Function], Function]:
+    """Return a decorator for a built-in CPU kernel, which large arrays on one device get."""
+    direction: Direction = "backward" if backward else "forward"
+
+    def decorate(kernel: Function) -> Function:
+        keywords = op._schema.match_kernel(direction, kernel)
+        op._kernels.tuned[direction] = Kernel(kernel, keywords, upcast)
+        return kernel
+
+    return decorate
 
 
 def get(name: str) -> Op[Any]:

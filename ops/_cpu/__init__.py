@@ -1,0 +1,1 @@
+"""Formulations that XLA runs faster on a CPU than the default kernels."""

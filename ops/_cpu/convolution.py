@@ -1,0 +1,1 @@
+from .._conv_products import gather, spread, weight_gradient  # noqa
