@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
@@ -37,7 +38,7 @@ observer = jax.make_user_context(None)
 class _Thread(threading.local):
     call: Call | None = None
     # The model last searched for a layer that one of its methods called, and its paths.
-    searched: tuple[object, dict[int, str]] = (None, {})
+    searched: tuple[Callable[[], object], object, dict[int, str]] = (lambda: None, None, {})
 
 
 _thread = _Thread()
@@ -107,11 +108,13 @@ def _place_alone(module: Module) -> tuple[str, str]:
     for owner in reversed(list(_running_receivers())):
         if owner is module:
             break
-        key = (id(owner), edits.latest)
-        if _thread.searched[0] != key:
-            _thread.searched = key, _paths_below(owner)
-        if id(module) in _thread.searched[1]:
-            return type(owner).__name__, _thread.searched[1][id(module)]
+        model, version, paths = _thread.searched
+        if model() is not owner or version is not edits.latest:
+            version, paths = edits.latest, _paths_below(owner)
+            edits.start_relying()
+            _thread.searched = weakref.ref(owner), version, paths
+        if id(module) in paths:
+            return type(owner).__name__, paths[id(module)]
     return type(module).__name__, ""
 
 

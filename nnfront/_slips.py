@@ -126,6 +126,8 @@ def _contents(value: Any, depth: int = 4) -> Iterator[Any]:
     if depth and isinstance(value, _PLAIN):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _contents(item, depth - 1)
+    elif depth and callable(value) and not is_stateful(value):
+        yield from _contents(getattr(value, "__wrapped__", None), depth - 1)
 
 
 def _is_module(value: Any) -> bool:
@@ -169,6 +171,12 @@ def _stray_message(label: str, holder: object, item: object) -> str:
         return (
             f"{label} holds torch's {kind}, which nnfront will not train, save or move. "
             "Build it from nnfront, and copy its values with load_state_dict."
+        )
+    if callable(holder):
+        return (
+            f"{label} is a function around a {kind} that the model has not registered, so that "
+            "will not be trained, saved or moved. Assign the layer itself, and compile or wrap "
+            "the call that uses it."
         )
     shape = "Dict" if isinstance(holder, dict) else "List"
     remedy = f"nn.{'Module' if _is_module(item) else 'Parameter'}{shape}"

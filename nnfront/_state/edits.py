@@ -22,6 +22,9 @@ from .frames import is_staging, thread
 _CLEARS_BEFORE_WARNING = 8
 
 latest = object()
+# The ids of objects made since `start_relying`. Nothing rests on them, so building a loss module
+# between two steps does not cost a walk over every guard.
+unseen: set[int] = set()
 baked: dict[int, weakref.ref[object]] = {}
 
 _jax_cache_context = jax.make_user_context()
@@ -29,10 +32,16 @@ _baked_a_gradient_mode = False
 _clears = 0
 
 
-def changed_layout() -> None:
-    """Something other than the contents of an array has changed."""
+def changed_layout(owner: object = None) -> None:
+    """Something other than the contents of an array has changed, in ``owner`` if there is one."""
     global latest
-    latest = object()
+    if id(owner) not in unseen:
+        latest = object()
+
+
+def start_relying() -> None:
+    """The caller has looked at objects, and will trust what it saw until ``latest`` changes."""
+    unseen.clear()
 
 
 def changed(*owners: object) -> None:

@@ -24,6 +24,7 @@ class Slot:
         self.array = array
         self.lent = True
         self.home = settle(self)
+        edits.unseen.add(id(self))
 
     def lend(self) -> Any:
         self.lent = True
@@ -52,7 +53,7 @@ class Slot:
             return
         comparable = isinstance(array, jax.Array) and isinstance(self.array, jax.Array)
         if array is not self.array and not (comparable and type_of(array) == type_of(self.array)):
-            edits.changed_layout()
+            edits.changed_layout(self)
         self.lent = True
         self.array = array
 

@@ -21,7 +21,7 @@ def _announcing(name: str) -> Callable[..., Any]:
 
     def mutate(self: Registry, *args: Any, **kwargs: Any) -> Any:
         edits.changed(self)
-        edits.changed_layout()
+        edits.changed_layout(self)
         return method(self, *args, **kwargs)
 
     return mutate
@@ -29,6 +29,11 @@ def _announcing(name: str) -> Callable[..., Any]:
 
 class Registry(dict[Any, Any]):
     """A dict that announces its edits, so compiled functions need not check it on every call."""
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        edits.unseen.add(id(self))
+        return self
 
     __setitem__ = _announcing("__setitem__")
     __delitem__ = _announcing("__delitem__")
@@ -49,13 +54,14 @@ class Stateful:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         object.__setattr__(self, "_home", settle(self))
+        edits.unseen.add(id(self))
         return self
 
     def __getattribute__(self, name: str) -> Any:
         if name == "__dict__":
             # Whoever holds the dict can edit it unseen.
             edits.changed(self)
-            edits.changed_layout()
+            edits.changed_layout(self)
             return attributes(self)
         if not is_eager() and not name.startswith("__"):
             _report_read(self, name)
@@ -135,7 +141,7 @@ def announce_edit(owner: Stateful, name: str, value: object) -> None:
     if old is not value:
         edits.changed(owner)
         if not holds_array(old):
-            edits.changed_layout()
+            edits.changed_layout(owner)
 
 
 def _report_read(owner: Stateful, name: str) -> None:

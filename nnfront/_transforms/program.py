@@ -172,6 +172,7 @@ class Program:
 
     def bind(self, found: Found, version: object) -> Binding:
         binding = self.binding = Binding(self, found, version)
+        edits.start_relying()
         return binding
 
     def run_checked(self, binding: Binding, found: Found) -> Any:

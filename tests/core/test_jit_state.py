@@ -287,3 +287,18 @@ def test_a_step_runs_under_an_explicit_mesh():
         with jax.set_mesh(mesh):
             step(model, jax.device_put(X[:4], jax.P("batch")))
     close(model[0].weight.grad, expected[0].weight.grad)
+
+
+def test_only_an_edit_to_an_object_in_use_makes_the_guards_run_again():
+    model = nn.Sequential(nn.LeakyReLU(0.5))
+    step, x = nn.jit(lambda x: model(x)), -jnp.ones(())
+    step(x)
+    binding = step._programs[0][1].binding
+    nn.CrossEntropyLoss(jnp.ones(3))
+    newcomer = nn.LeakyReLU(0.25)
+    assert step(x) == -0.5
+    assert step._programs[0][1].binding is binding
+    model[0] = newcomer
+    assert step(x) == -0.25
+    newcomer.negative_slope = 2.0
+    assert step(x) == -2

@@ -82,3 +82,11 @@ def test_torchs_own_objects():
     layer.head = torch.nn.Linear(2, 2)
     with pytest.warns(UserWarning, match="head holds torch's Linear"):
         layer.state_dict()
+
+
+@pytest.mark.parametrize("wrap", [nn.jit, nn.autocast()], ids=["jit", "autocast"])
+def test_a_layer_inside_a_function_warns(wrap):
+    model = nn.Module()
+    model.head = wrap(nn.Linear(2, 2))
+    with pytest.warns(UserWarning, match="Module.head is a function around a Linear"):
+        assert list(model.parameters()) == []
