@@ -20,12 +20,16 @@ from ._transforms.grad_mode import detached
 if TYPE_CHECKING:
     from ._module import Module
 
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
 
 def call_module(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         eager = is_eager()
         run = _call_with_hooks if eager or can_write(home_of(module)) else _call_read_only
-        if observer.value is None and (eager or not is_staging()):
+        if observer.value is None and eager and not _has_hooks(module):
+            output = module.forward(*args, **kwargs)
+        elif observer.value is None and (eager or not is_staging()):
             output = run(module, args, kwargs)
         else:
             output = run_named(module, functools.partial(run, module), args, kwargs)
@@ -33,6 +37,12 @@ def call_module(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         _note_layer(error, module, (*args, *kwargs.values()))
         raise
     return output if thread.grad_enabled else detached(output)
+
+
+def _has_hooks(module: Module) -> bool:
+    """True also for a module that was never set up, so that it gets the full call's error."""
+    own = unwatched_attributes(module)
+    return any(own.get(kind, True) for kind in _HOOKS)
 
 
 def _call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from ._call import call_module
 from ._cells import Buffer, Parameter, zero_gradients
 from ._module_hooks import HOOK_REGISTRIES, Hookable
 from ._running import join, printable
+from ._state.frames import is_eager
 from ._state.stateful import Registry, attributes, require_writable, unwatched_attributes
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
@@ -58,6 +59,11 @@ class Module(Hookable):
     # Members
 
     def __getattr__(self, name: str) -> Any:
+        if is_eager():  # Nothing is watching, so spare each read its report.
+            own = unwatched_attributes(self)
+            for kind in _MEMBERS:
+                if name in own.get(kind, ()):
+                    return own[kind][name]
         if name in _REGISTRIES:
             raise AttributeError(
                 f"{type(self).__name__} is not set up: call super().__init__() first in __init__."

@@ -27,15 +27,15 @@ def as_sizes(
     >>> as_sizes("conv2d", "stride", 2, 2, minimum=1)
     (2, 2)
     """
-    expected = f"{where}: {name} must be an int or a sequence of {count}, got {value!r}"
-    is_sequence = isinstance(value, Iterable) and getattr(value, "ndim", None) != 0
+    expected = "{}: {} must be an int or a sequence of {}, got {!r}"
+    is_sequence = hasattr(value, "__iter__") and getattr(value, "ndim", None) != 0
     items: Any = value if is_sequence else [value]
     try:
-        sizes = tuple(operator.index(item) for item in items)
+        sizes = tuple(map(operator.index, items))
     except TypeError:
-        raise TypeError(expected) from None
+        raise TypeError(expected.format(where, name, count, value)) from None
     if len(sizes) not in (1, count):
-        raise ValueError(expected)
+        raise ValueError(expected.format(where, name, count, value))
     if minimum is not None and any(size < minimum for size in sizes):
         raise ValueError(f"{where}: {name} must be at least {minimum}, got {value!r}")
     return sizes * count if len(sizes) == 1 else sizes
@@ -84,6 +84,11 @@ def accumulation_dtype(dtype: jax.typing.DTypeLike) -> np.dtype[Any]:
     dtype = np.dtype(dtype)
     is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
     return np.dtype(np.float32) if is_narrow else dtype
+
+
+def widen(array: jax.Array) -> jax.Array:
+    """Return ``array`` in its :func:`accumulation_dtype`."""
+    return array.astype(accumulation_dtype(array.dtype))
 
 
 class _Spanning:

@@ -59,12 +59,11 @@ def spread(
     """Add each position's value back onto its window: the input gradient of a convolution."""
     grouped = weight.reshape(geometry.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     swapped = grouped.reshape(-1, *grouped.shape[2:])
-    axes = zip(geometry.span, geometry.used_padding(image_size), strict=True)
     return _grouped_product(
         values,
         lax.rev(swapped, range(2, weight.ndim)),
         window_strides=(1,) * len(image_size),
-        padding=[(span - 1 - before, span - 1 - after) for span, (before, after) in axes],
+        padding=geometry.reversed(image_size).padding,
         lhs_dilation=geometry.stride,
         rhs_dilation=geometry.dilation,
         groups=geometry.groups,

@@ -1,6 +1,6 @@
 """Where a convolution's windows lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,17 @@ class Geometry:
         """How far the window can move in the padded image."""
         axes = zip(image, self.padding, self.span, strict=True)
         return [size + sum(padding) - span for size, padding, span in axes]
+
+    def positions(self, image: tuple[int, ...]) -> tuple[int, ...]:
+        """How many positions the window has: the size of the output."""
+        axes = zip(self.slack(image), self.stride, strict=True)
+        return tuple(slack // stride + 1 for slack, stride in axes)
+
+    def reversed(self, image: tuple[int, ...]) -> "Geometry":
+        """How the flipped window moves over the output, spread out by the stride, to the image."""
+        axes = zip(self.span, self.used_padding(image), strict=True)
+        padding = tuple((span - 1 - before, span - 1 - after) for span, (before, after) in axes)
+        return replace(self, stride=(1,) * len(image), padding=padding)
 
     def used_padding(self, image: tuple[int, ...]) -> list[tuple[int, int]]:
         """The padding, less the end of the padded image that the last window does not reach."""

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ._checks import accumulation_dtype
+from ._checks import widen
 from ._meshes import is_partitioned
 from ._schema import Direction, Schema, Settings
 
@@ -26,7 +26,7 @@ class Kernel:
 
     def __call__(self, arrays: tuple[Any, ...], settings: Settings) -> Any:
         if self.upcast:
-            arrays = jax.tree.map(lambda x: x.astype(accumulation_dtype(x.dtype)), arrays)
+            arrays = jax.tree.map(widen, arrays)
         return self.function(*arrays, **{key: settings[key] for key in self.keywords})
 
 

@@ -19,6 +19,8 @@ from ._checks import (
     format_size,
     nan_where,
 )
+from ._cpu.batches import ELEMENTS_AT_ONCE, map_parts
+from ._cpu.pooling import collect_at_maxima, has_little_overlap
 from ._max_search import (
     Maxima,
     adaptive_maxima,
@@ -28,7 +30,7 @@ from ._max_search import (
     take_from_planes,
 )
 from ._pool_windows import image_size, sliding_windows
-from ._registry import define, register
+from ._registry import define, register, register_tuned
 
 
 def _check_indexable(where: str, image: tuple[int, ...]) -> None:
@@ -106,6 +108,15 @@ def max_pool(
 @register(max_pool)
 def _max_pool_forward(input: jax.Array, **settings: Any) -> Maxima:
     return sliding_maxima(input, sliding_windows("max_pool", input.shape, **settings))
+
+
+@register_tuned(max_pool)
+def _max_pool_forward_on_cpu(input: jax.Array, **settings: Any) -> Maxima:
+    axes = sliding_windows("max_pool", input.shape, **settings)
+    # XLA writes out a padded input, so pad only a little at a time.
+    is_padded = any(max(windows.margins) > 0 for windows in axes)
+    most = ELEMENTS_AT_ONCE * len(input) // input.size if is_padded else len(input)
+    return map_parts(lambda part: sliding_maxima(part, axes), input, most)
 
 
 @define("adaptive_max_pool", byproducts=("indices",), needs=("indices", "input_shape"))
@@ -224,6 +235,21 @@ def _fractional_max_pool_forward(
 
 for _op in (max_pool, adaptive_max_pool, fractional_max_pool):
     register(_op, _route_to_maxima, backward=True, upcast=True)
+
+
+@register_tuned(max_pool, backward=True, upcast=True)
+def _max_pool_backward_on_cpu(
+    grad: jax.Array,
+    indices: jax.Array,
+    *,
+    input_shape: tuple[int, ...],
+    wanted: tuple[str, ...],
+    **settings: Any,
+) -> jax.Array:
+    axes = sliding_windows("max_pool", input_shape, **settings)
+    if has_little_overlap(axes) and indices.dtype == np.int32 and indices.shape == grad.shape:
+        return collect_at_maxima(grad, indices, axes)
+    return _route_to_maxima(grad, indices, spatial_dims=len(axes), input_shape=input_shape)
 
 
 def _unpooled_size(spatial_dims: int, output_size: Sizes) -> tuple[int, ...]:

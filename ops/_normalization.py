@@ -1,12 +1,17 @@
-"""Batch normalisation and local response normalisation, on ``(N, C, ...)`` arrays."""
+"""Batch normalisation, on ``(N, C, ...)`` arrays."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
 from ._checks import accumulation_dtype, check_floating
-from ._registry import define, register
+from ._cpu.sums import channel_sums, separate_sums
+from ._registry import define, register, register_tuned
+
+Sums = Callable[[Sequence[jax.Array]], list[jax.Array]]
 
 
 def check_norm_operands(
@@ -85,25 +90,24 @@ def batch_norm(
         raise ValueError(f"batch_norm: eps must be positive in training, got {eps}")
 
 
-@register(batch_norm, upcast=True)
 def _batch_norm_forward(
-    input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, *, eps: float
+    sums: Sums, input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, *, eps: float
 ) -> tuple[jax.Array, ...]:
     count = _channel_count(input)
     # Two passes: far from zero, a long sum drifts, and the mean square minus the squared mean
     # cancels. Around the first estimate, neither does.
     estimate = _channel_sum(input) / count
     offsets = input - _spread(estimate, input)
-    drift = _channel_sum(offsets) / count
-    var = _channel_sum(offsets * offsets) / count - drift * drift
+    drift, mean_square = (total / count for total in sums([offsets, offsets * offsets]))
+    var = mean_square - drift * drift
     mean = jnp.where(jnp.isinf(estimate), estimate, estimate + drift)
     var = jnp.where(var < 0, 0, var)
     centered = input - _spread(mean, input)
     return _rescale(centered, _channel_scale(var, weight, eps), bias), mean, var
 
 
-@register(batch_norm, backward=True, upcast=True)
 def _batch_norm_backward(
+    sums: Sums,
     grad: jax.Array,
     input: jax.Array,
     weight: jax.Array | None,
@@ -115,12 +119,17 @@ def _batch_norm_backward(
     count = _channel_count(input)
     centered = input - _spread(mean, input)
     inverse_std = jax.lax.rsqrt(var + eps)
-    grad_bias = _channel_sum(grad)
-    grad_weight = _channel_sum(grad * centered) * inverse_std
+    grad_bias, grad_scale = sums([grad, grad * centered])
+    grad_weight = grad_scale * inverse_std
     # What only moves a channel's mean or variance leaves the output as it is.
     absorbed = _rescale(centered, grad_weight * inverse_std / count, grad_bias / count)
     grad_input = _rescale(grad - absorbed, _channel_scale(var, weight, eps), None)
     return grad_input, grad_weight, grad_bias
+
+
+for _backward, _kernel in ((False, _batch_norm_forward), (True, _batch_norm_backward)):
+    register(batch_norm, partial(_kernel, separate_sums), backward=_backward, upcast=True)
+    register_tuned(batch_norm, backward=_backward, upcast=True)(partial(_kernel, channel_sums))
 
 
 @define("batch_norm_inference", needs=("input", "mean", "var", "weight"))
@@ -172,69 +181,3 @@ def _inference_backward(
         grad_scale * jax.lax.rsqrt(var + eps),
         grad_bias,
     )
-
-
-@define("cross_map_lrn")
-def cross_map_lrn(
-    input: jax.Array,
-    *,
-    size: int,
-    alpha: float = 1e-4,
-    beta: float = 0.75,
-    k: float = 1.0,
-    thnn: bool = False,
-) -> None:
-    """``input / (k + alpha * m) ** beta``, where ``m`` is the mean square of ``size`` channels.
-
-    The window is centred, and reaches further back if ``size`` is even. Needs ``input``.
-
-    ``thnn`` gives the numbers of torch's ``CrossMapLRN2d``, slips included: the first channel is in
-    every window, an even window is one short, and the backward is not the forward's derivative.
-    """
-    check_floating("local_response_norm", input=input)
-    if input.ndim < 3:
-        raise ValueError(
-            f"local_response_norm: expected input of shape (N, C, L, ...), got {input.shape}"
-        )
-    if size < 1:
-        raise ValueError(f"local_response_norm: size must be at least 1, got {size}")
-
-
-def _window_sum(array: jax.Array, before: int, after: int) -> jax.Array:
-    """Add to each channel its neighbours on both sides."""
-    rest = array.ndim - 2
-    window = (1, before + 1 + after, *[1] * rest)
-    padding = ((0, 0), (before, after), *[(0, 0)] * rest)
-    sums: jax.Array = jax.lax.reduce_window(array, 0.0, jax.lax.add, window, None, padding)
-    return sums
-
-
-def _energy(input: jax.Array, size: int, alpha: float, k: float, thnn: bool) -> jax.Array:
-    squares, after = input * input, (size - 1) // 2
-    if thnn:
-        is_first = jax.lax.broadcasted_iota(int, input.shape, 1) == 0
-        sums = squares[:, :1] + _window_sum(jnp.where(is_first, 0, squares), after, after)
-    else:
-        sums = _window_sum(squares, size // 2, after)
-    return k + alpha / size * sums
-
-
-@register(cross_map_lrn, upcast=True)
-def _lrn_forward(
-    input: jax.Array, *, size: int, alpha: float, beta: float, k: float, thnn: bool
-) -> jax.Array:
-    return input * _energy(input, size, alpha, k, thnn) ** -beta
-
-
-@register(cross_map_lrn, backward=True, upcast=True)
-def _lrn_backward(
-    grad: jax.Array, input: jax.Array, *, size: int, alpha: float, beta: float, k: float, thnn: bool
-) -> jax.Array:
-    if thnn and size == 1:
-        raise ValueError("CrossMapLRN2d has no gradient for size=1. Use LocalResponseNorm.")
-    energy = _energy(input, size, alpha, k, thnn)
-    direct = grad * energy**-beta
-    # A channel lies in the windows of those that its own window, mirrored, covers.
-    after = size // 2 - 1 if thnn else size // 2
-    shared = _window_sum(direct * input / energy, size - 1 - after, after)
-    return direct - (2 * alpha * beta / size) * input * shared

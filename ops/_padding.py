@@ -4,21 +4,27 @@
 the one before it, and so on. A negative amount crops, after the other side has been padded.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ._checks import is_batched
 from ._pool_windows import pad_axis
-from ._registry import define, register
+from ._registry import define, register, register_tuned
 
 Sizes = tuple[int, ...]
 # Given an array, two widths and an axis: the strips that go before and after the array.
 Margins = Callable[[jax.Array, int, int, int], tuple[jax.Array, jax.Array]]
 # Given the gradients of the middle and of those strips, and the axis: that of the array.
 Fold = Callable[[jax.Array, jax.Array, jax.Array, int], jax.Array]
+
+_WIDEST_UNROLLED = 4
+# That share one table of indices.
+_FEWEST_PLANES = 8
 
 
 def _sides(padding: Sizes, ndim: int) -> Iterator[tuple[int, int, int]]:
@@ -51,6 +57,18 @@ def _pad(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
     return input
 
 
+def _pad_by_index(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
+    """One gather from the flat array, which a CPU runs faster than it joins thin strips."""
+    image = input.shape[-(len(padding) // 2) :]
+    plane = math.prod(image)
+    if input.size > np.iinfo(np.int32).max or input.size < _FEWEST_PLANES * plane:
+        return _pad(input, padding, margins)
+    sources = _pad(jnp.arange(plane, dtype=np.int32).reshape(image), padding, margins)
+    places = jnp.arange(0, input.size, plane, np.int32)[:, None] + sources.reshape(1, -1)
+    taken = input.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return taken.reshape(*input.shape[: -len(image)], *sources.shape)
+
+
 def _unpad(grad: jax.Array, padding: Sizes, fold: Fold) -> jax.Array:
     for axis, before, after in _sides(padding, grad.ndim):
         if min(before, after) < 0:
@@ -65,12 +83,20 @@ def _unpad(grad: jax.Array, padding: Sizes, fold: Fold) -> jax.Array:
 def _add_at(array: jax.Array, strip: jax.Array, start: int, axis: int) -> jax.Array:
     """Add ``strip`` into ``array`` from ``start`` on, in a form that fuses as no scatter does."""
     width = strip.shape[axis]
-    if width == 0:
-        return array
-    if width == 1:
-        positions = lax.broadcasted_iota(jnp.int32, array.shape, axis)
-        return jnp.where(positions == start, array + strip, array)
-    return array + pad_axis(strip, axis, (start, array.shape[axis] - start - width))
+    if width > _WIDEST_UNROLLED:
+        return array + pad_axis(strip, axis, (start, array.shape[axis] - start - width))
+    positions = lax.broadcasted_iota(jnp.int32, array.shape, axis)
+    for index in range(width):
+        array += jnp.where(positions == start + index, lax.index_in_dim(strip, index, axis), 0)
+    return array
+
+
+def _total(strip: jax.Array, axis: int) -> jax.Array:
+    """The sum along ``axis``, which is kept. Sums of slices fuse, as a reduction does not."""
+    if not 0 < strip.shape[axis] <= _WIDEST_UNROLLED:
+        return strip.sum(axis, keepdims=True)
+    first, *others = (lax.index_in_dim(strip, index, axis) for index in range(strip.shape[axis]))
+    return sum(others, first)
 
 
 @define("reflection_pad", needs=("input_shape",))
@@ -107,6 +133,11 @@ def _reflection_forward(input: jax.Array, *, padding: Sizes) -> jax.Array:
     return _pad(input, padding, _mirrored)
 
 
+@register_tuned(reflection_pad)
+def _reflection_forward_on_cpu(input: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _pad_by_index(input, padding, _mirrored)
+
+
 @register(reflection_pad, backward=True, upcast=True)
 def _reflection_backward(grad: jax.Array, *, padding: Sizes) -> jax.Array:
     return _unpad(grad, padding, _fold_mirrored)
@@ -128,13 +159,18 @@ def _repeated(input: jax.Array, before: int, after: int, axis: int) -> tuple[jax
 
 
 def _fold_repeated(middle: jax.Array, head: jax.Array, tail: jax.Array, axis: int) -> jax.Array:
-    middle = _add_at(middle, head.sum(axis, keepdims=True), 0, axis)
-    return _add_at(middle, tail.sum(axis, keepdims=True), middle.shape[axis] - 1, axis)
+    middle = _add_at(middle, _total(head, axis), 0, axis)
+    return _add_at(middle, _total(tail, axis), middle.shape[axis] - 1, axis)
 
 
 @register(replication_pad)
 def _replication_forward(input: jax.Array, *, padding: Sizes) -> jax.Array:
     return _pad(input, padding, _repeated)
+
+
+@register_tuned(replication_pad)
+def _replication_forward_on_cpu(input: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _pad_by_index(input, padding, _repeated)
 
 
 @register(replication_pad, backward=True, upcast=True)

@@ -5,19 +5,23 @@ Every op takes ``output_size``, an int for each spatial axis, and ``scales``. A 
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ._checks import accumulation_dtype, as_sizes, check_floating
-from ._registry import define, register
+from ._cpu.resizing import apply_in_blocks
+from ._registry import define, get, register, register_tuned
 from ._taps import FILTERS, Axis, Taps, take
 
 Sizes = tuple[int, ...]
 Scales = tuple[float | None, ...] | None
 # Gives None for an axis that stays as it is.
 TapsOf = Callable[[Axis], Taps | None]
+Apply = Callable[[Taps, jax.Array, int], jax.Array]
 
 
 def _check_resize(where: str, input: jax.Array, output_size: Sizes, scales: Scales) -> None:
@@ -63,20 +67,31 @@ def _blend_bytes(input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> ja
     return input
 
 
-def _blend(input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
+def _blend(apply: Apply, input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
     if input.dtype == np.uint8:
         return _blend_bytes(input, axes, taps_of)
     for i in _order(axes):
         if taps := taps_of(axes[i]):
-            input = taps.apply(input, i)
+            input = apply(taps, input, i)
     return input
 
 
-def _unblend(grad: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
+def _unblend(apply: Apply, grad: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
     for i in reversed(_order(axes)):
         if taps := taps_of(axes[i]):
-            grad = taps.transposed(axes[i].input_size).apply(grad, i)
+            grad = apply(taps.transposed(axes[i].input_size), grad, i)
     return grad
+
+
+def _register_both(name: str, backward: bool = False) -> Callable[[Callable[..., Any]], None]:
+    """A decorator for a kernel whose first argument is the way in which taps are applied."""
+
+    def decorate(kernel: Callable[..., Any]) -> None:
+        register(name, partial(kernel, Taps.apply), backward=backward, upcast=True)
+        tune = register_tuned(get(name), backward=backward, upcast=True)
+        tune(partial(kernel, apply_in_blocks))
+
+    return decorate
 
 
 @define("upsample_nearest", needs=("input_shape",))
@@ -113,8 +128,9 @@ def _nearest_forward(
     return input
 
 
-@register(upsample_nearest, backward=True, upcast=True)
+@_register_both("upsample_nearest", backward=True)
 def _nearest_backward(
+    apply: Apply,
     grad: jax.Array,
     *,
     input_shape: Sizes,
@@ -126,7 +142,9 @@ def _nearest_backward(
     def taps_of(axis: Axis) -> Taps:
         return Taps.dense(axis.nearest(exact)[None], np.ones((1, axis.output_size)))
 
-    return _unblend(grad, _axes(input_shape, output_size, scales, False, position_dtype), taps_of)
+    return _unblend(
+        apply, grad, _axes(input_shape, output_size, scales, False, position_dtype), taps_of
+    )
 
 
 @define("upsample_linear", needs=("input_shape",))
@@ -152,15 +170,16 @@ def upsample_cubic(
 
 
 def _register_interpolation(name: str, taps_of: TapsOf) -> None:
-    @register(name, upcast=True)
+    @_register_both(name)
     def forward(
-        input: jax.Array, *, output_size: Sizes, scales: Scales, align_corners: bool
+        apply: Apply, input: jax.Array, *, output_size: Sizes, scales: Scales, align_corners: bool
     ) -> jax.Array:
         axes = _axes(input.shape, output_size, scales, align_corners, input.dtype)
-        return _blend(input, axes, taps_of)
+        return _blend(apply, input, axes, taps_of)
 
-    @register(name, backward=True, upcast=True)
+    @_register_both(name, backward=True)
     def backward(
+        apply: Apply,
         grad: jax.Array,
         *,
         input_shape: Sizes,
@@ -169,7 +188,7 @@ def _register_interpolation(name: str, taps_of: TapsOf) -> None:
         align_corners: bool,
     ) -> jax.Array:
         axes = _axes(input_shape, output_size, scales, align_corners, grad.dtype)
-        return _unblend(grad, axes, taps_of)
+        return _unblend(apply, grad, axes, taps_of)
 
 
 _register_interpolation("upsample_linear", Axis.linear)
@@ -195,16 +214,23 @@ def resize_antialiased(
         raise ValueError(f"resize_antialiased: filter is one of {tuple(FILTERS)}, got {filter!r}")
 
 
-@register(resize_antialiased, upcast=True)
+@_register_both("resize_antialiased")
 def _antialiased_forward(
-    input: jax.Array, *, output_size: Sizes, filter: str, scales: Scales, align_corners: bool
+    apply: Apply,
+    input: jax.Array,
+    *,
+    output_size: Sizes,
+    filter: str,
+    scales: Scales,
+    align_corners: bool,
 ) -> jax.Array:
     axes = _axes(input.shape, output_size, scales, align_corners, input.dtype)
-    return _blend(input, axes, lambda axis: axis.antialiased(filter))
+    return _blend(apply, input, axes, lambda axis: axis.antialiased(filter))
 
 
-@register(resize_antialiased, backward=True, upcast=True)
+@_register_both("resize_antialiased", backward=True)
 def _antialiased_backward(
+    apply: Apply,
     grad: jax.Array,
     *,
     input_shape: Sizes,
@@ -214,4 +240,4 @@ def _antialiased_backward(
     align_corners: bool,
 ) -> jax.Array:
     axes = _axes(input_shape, output_size, scales, align_corners, grad.dtype)
-    return _unblend(grad, axes, lambda axis: axis.antialiased(filter))
+    return _unblend(apply, grad, axes, lambda axis: axis.antialiased(filter))

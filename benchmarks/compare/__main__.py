@@ -23,6 +23,7 @@ LIBRARIES = {"torch": "torch", "torch.compile": "torch", "NNX": "flax", "Equinox
 SECTIONS = {
     "overhead": (models.OVERHEAD, training.measure, ["torch", "NNX", "Equinox", "jax.jit"], 25),
     "resampling": (single_ops.RESAMPLING, single_ops.measure, ["torch", "jax.jit"], 7),
+    "convolutions": (single_ops.CONVOLUTIONS, single_ops.measure, ["torch", "jax.jit"], 7),
     "losses": (single_ops.LOSSES, single_ops.measure, ["torch"], 7),
     "eager": (single_ops.EAGER, single_ops.measure_eager, [], 7),
     "training": (models.TRAINING, training.measure, PEERS, 7),

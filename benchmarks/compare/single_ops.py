@@ -21,12 +21,13 @@ Function = Callable[..., jax.Array]
 
 @dataclass(frozen=True)
 class Case:
-    """A function of ``functional``, differentiated in its first array, and its twin in JAX."""
+    """A function of ``functional``, and its twin in JAX. The first arrays are differentiated."""
 
     function: str
     arrays: Callable[[np.random.Generator], list[np.ndarray]]
     options: dict[str, Any] = field(default_factory=dict)
     in_jax: Function | None = None
+    differentiated: int = 1
 
 
 def _image(shape: Shape) -> Callable[[np.random.Generator], list[np.ndarray]]:
@@ -83,6 +84,31 @@ RESAMPLING = {
     "bilinear to an odd size": _upsample("bilinear", (8, 48, 27, 21), 61, 47),
 }
 
+
+def _conv(shape: Shape, outputs: int, size: int, stride: int = 1, groups: int = 1) -> Case:
+    def arrays(random: np.random.Generator) -> list[np.ndarray]:
+        shapes = shape, (outputs, shape[1] // groups, size, size)
+        return [random.standard_normal(each, np.float32) for each in shapes]
+
+    in_jax = partial(
+        lax.conv_general_dilated,
+        window_strides=(stride, stride),
+        padding=[(size // 2, size // 2)] * 2,
+        feature_group_count=groups,
+    )
+    options = {"stride": stride, "padding": size // 2, "groups": groups}
+    return Case("conv2d", arrays, options, in_jax, differentiated=2)
+
+
+CONVOLUTIONS = {
+    "3x3, 48 channels at 30x30": _conv((12, 48, 30, 30), 48, 3),
+    "3x3, 160 channels at 13x13": _conv((15, 160, 13, 13), 192, 3),
+    "3x3, stride 2": _conv((12, 72, 29, 29), 144, 3, 2),
+    "1x1": _conv((12, 192, 28, 28), 96, 1),
+    "7x7, stride 2, 3 channels": _conv((4, 3, 128, 128), 64, 7, 2),
+    "depthwise 3x3": _conv((16, 96, 28, 28), 96, 3, groups=96),
+}
+
 SCORES = (1024, 1000)
 
 
@@ -125,10 +151,12 @@ LOSSES = {
 }
 
 
-def _both_ways_in_jax(function: Function, arrays: list[np.ndarray]) -> Callable[[], Any]:
+def _both_ways_in_jax(
+    function: Function, arrays: list[np.ndarray], count: int
+) -> Callable[[], Any]:
     @jax.jit
-    def run(grad: jax.Array, input: jax.Array, *others: jax.Array) -> Any:
-        output, pull_back = jax.vjp(lambda input: function(input, *others), input)
+    def run(grad: jax.Array, *inputs: jax.Array) -> Any:
+        output, pull_back = jax.vjp(lambda *x: function(*x, *inputs[count:]), *inputs[:count])
         return output, *pull_back(grad)
 
     on_device = jax.device_put(arrays)
@@ -138,13 +166,13 @@ def _both_ways_in_jax(function: Function, arrays: list[np.ndarray]) -> Callable[
 def _both_ways_in_torch(case: Case, arrays: list[np.ndarray]) -> Callable[[], Any]:
     from .with_torch import DEVICE, torch, wait
 
-    grad, input, *others = (torch.tensor(array, device=DEVICE) for array in arrays)
+    grad, *inputs = (torch.tensor(array, device=DEVICE) for array in arrays)
     function = getattr(torch.nn.functional, case.function)
-    input.requires_grad_()
+    moving = [tensor.requires_grad_() for tensor in inputs[: case.differentiated]]
 
     def run() -> Any:
-        output = function(input, *others, **case.options)
-        results = output.detach(), *torch.autograd.grad(output, input, grad)
+        output = function(*inputs, **case.options)
+        results = output.detach(), *torch.autograd.grad(output, moving, grad)
         wait()
         return results
 
@@ -156,11 +184,11 @@ def measure(section: str, name: str, case: Case, contestants: list[str], rounds:
     ours = partial(getattr(F, case.function), **case.options)
     arrays = case.arrays(random)
     arrays.insert(0, random.standard_normal(jax.eval_shape(ours, *arrays).shape, np.float32))
-    calls = {OURS: _both_ways_in_jax(ours, arrays)}
+    calls = {OURS: _both_ways_in_jax(ours, arrays, case.differentiated)}
     if "torch" in contestants:
         calls["torch"] = _both_ways_in_torch(case, arrays)
     if "jax.jit" in contestants and case.in_jax:
-        calls["jax.jit"] = _both_ways_in_jax(case.in_jax, arrays)
+        calls["jax.jit"] = _both_ways_in_jax(case.in_jax, arrays, case.differentiated)
     results = {
         contestant: [np.asarray(x.cpu() if contestant == "torch" else x) for x in call()]
         for contestant, call in calls.items()

@@ -1,5 +1,8 @@
 """Activations. Where one takes ``inplace``, it returns the result and leaves the input alone."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -114,7 +117,24 @@ def gelu(input: ArrayLike, approximate: str = "none") -> jax.Array:
 
 @widened(like_input="gelu")
 def _gelu(input: jax.Array, *, use_tanh: bool) -> jax.Array:
-    return jax.nn.gelu(input, approximate=use_tanh)
+    return jax.nn.gelu(input, approximate=True) if use_tanh else _exact_gelu(input)
+
+
+def _normal_cdf(input: jax.Array) -> jax.Array:
+    return 0.5 + 0.5 * jax.lax.erf(input * math.sqrt(0.5))
+
+
+@jax.custom_jvp
+def _exact_gelu(input: jax.Array) -> jax.Array:
+    return input * _normal_cdf(input)
+
+
+@_exact_gelu.defjvp
+def _exact_gelu_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    # One slope to keep for the backward pass, where autodiff would keep three arrays.
+    (input,), (tangent,) = primals, tangents
+    density = jnp.exp(-0.5 * input * input) / math.sqrt(2 * math.pi)
+    return _exact_gelu(input), tangent * (_normal_cdf(input) + input * density)
 
 
 def sigmoid(input: ArrayLike) -> jax.Array:

@@ -10,6 +10,7 @@ from .._cell_base import unwrap
 from .._ops import ops
 from .._random import next_key
 from ._activation import SELU_ALPHA, SELU_SCALE
+from ._mask_bits import uniform_like
 from ._widening import Arithmetic, widened
 
 
@@ -18,30 +19,25 @@ def check_probability(p: float, *, where: str) -> None:
         raise ValueError(f"{where}: the probability p must be from 0 to 1, got {p}")
 
 
-def _draw_kept(input: jax.Array, key: jax.Array, p: jax.Array, mask_rank: int) -> jax.Array:
-    """1 for what is kept and 0 for the rest, drawn apart along the first ``mask_rank`` axes."""
-    shape = input.shape[:mask_rank] + (1,) * (input.ndim - mask_rank)
-    # On explicit mesh axes, each device would otherwise draw the mask of the whole batch.
-    typed = jax.typeof(input).sharding
-    spec = typed.spec[:mask_rank]
-    split = typed.update(spec=jax.P(*spec)) if any(spec) else None
-    kept = jax.random.uniform(key, shape, jnp.float32, out_sharding=split) >= p
-    return jnp.where((p >= 0) & (p <= 1), kept.astype(input.dtype), jnp.nan)
+def _nan_unless_probability(p: jax.Array, scale: jax.Array) -> jax.Array:
+    return jnp.where((p >= 0) & (p <= 1), scale, jnp.nan)
 
 
 @widened(like_input="dropout")
 def _drop_to_zero(input: jax.Array, key: jax.Array, p: jax.Array, *, mask_rank: int) -> jax.Array:
-    scale = 1 / jnp.where(p == 1, 1, 1 - p)
-    return input * (_draw_kept(input, key, p, mask_rank) * scale)
+    kept = uniform_like(input, key, mask_rank) >= p
+    scaled = input * _nan_unless_probability(p, 1 / jnp.where(p == 1, 1, 1 - p))
+    # A choice, so that the backward pass keeps one byte for each element. A dropped NaN stays.
+    return jnp.where(kept, scaled, scaled * 0)
 
 
 @widened(like_input="alpha_dropout")
 def _drop_to_floor(input: jax.Array, key: jax.Array, p: jax.Array, *, mask_rank: int) -> jax.Array:
     """Drop to SELU's lowest value, then restore a mean of 0 and a variance of 1."""
     floor = -SELU_ALPHA * SELU_SCALE
-    kept = _draw_kept(input, key, p, mask_rank)
+    kept = (uniform_like(input, key, mask_rank) >= p).astype(input.dtype)
     variance = (1 - p) * (1 + p * floor**2)
-    scale = jax.lax.rsqrt(jnp.where(p == 1, 1.0, variance))
+    scale = _nan_unless_probability(p, jax.lax.rsqrt(jnp.where(p == 1, 1.0, variance)))
     return (input * kept + floor * (1 - kept - p)) * scale
 
 

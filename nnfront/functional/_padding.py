@@ -34,7 +34,8 @@ def pad(
     input = as_array(input)
     if mode not in _MODES:
         raise ValueError(f"pad: mode must be one of {_MODES}, got {mode!r}")
-    if np.ndim(pad) != 1 or len(pad) % 2 or len(pad) > 2 * input.ndim:
+    is_flat = isinstance(pad, list | tuple) or np.ndim(pad) == 1
+    if not is_flat or len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise ValueError(
             f"pad: expected two amounts for each of the last few axes of input of shape "
             f"{input.shape}, such as (left, right, top, bottom), got {pad!r}"

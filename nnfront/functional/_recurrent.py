@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,13 @@ import jax.numpy as jnp
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
 from .._packed import PackedSequence, adopt_packed
-from .._precision.casting import as_factor
+from .._precision.casting import as_factor, current_autocast
 from ._dropout import dropout
 from ._linear import mixed_linear
+from ._recurrence import State, next_state, recur
 from ._widening import widen
 
 GATE_COUNTS = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
-
-# (h,), or an LSTM's (h, c).
-State: TypeAlias = tuple[jax.Array, ...]
 
 
 class Weights(NamedTuple):
@@ -34,17 +32,6 @@ class Weights(NamedTuple):
 def _widen(arrays: Any) -> Any:
     """Rounding errors add up over the steps, in the state and in the weights' gradients."""
     return jax.tree.map(widen, arrays)
-
-
-def _step(mode: str, weights: Weights, input_gates: jax.Array, state: State) -> State:
-    hidden_gates = mixed_linear(state[0], weights.weight_hh, weights.bias_hh)
-    if mode == "LSTM":
-        h, c, _ = ops.fused_lstm_cell(input_gates, hidden_gates, state[1])
-        return (h if weights.weight_hr is None else mixed_linear(h, weights.weight_hr), c)
-    if mode == "GRU":
-        return (ops.fused_gru_cell(input_gates, hidden_gates, state[0])[0],)
-    activation = jnp.tanh if mode == "RNN_TANH" else ops.threshold
-    return (activation(input_gates + hidden_gates),)
 
 
 def _state_sizes(mode: str, weights: Weights) -> tuple[int, ...]:
@@ -108,7 +95,9 @@ def recurrent_cell(where: str, mode: str, input: ArrayLike, hx: Any, weights: We
 def _run_cell(mode: str, input: jax.Array, state: State | None, weights: Weights) -> Any:
     batch, state, weights = _widen((jnp.atleast_2d(input), state, weights))
     input_gates = mixed_linear(batch, weights.weight_ih, weights.bias_ih)
-    state = _step(mode, weights, input_gates, _start(mode, weights, batch, state))
+    state = _start(mode, weights, batch, state)
+    hidden_gates = mixed_linear(state[0], weights.weight_hh, weights.bias_hh)
+    state = next_state(mode, input_gates, hidden_gates, state, weights.weight_hr)
     return tuple((x if input.ndim == 2 else x[0]).astype(input.dtype) for x in state)
 
 
@@ -189,16 +178,12 @@ def _scan(
     state: State | None,
     reverse: bool,
 ) -> tuple[State, jax.Array]:
-    def advance(old: State, step: tuple[jax.Array, jax.Array]) -> tuple[State, jax.Array]:
-        time, input_gates = step
-        new = _step(mode, weights, input_gates, old)
-        if lengths is not None:
-            # The state rests in the padding, so a reversed sequence starts at its own end.
-            new = jax.tree.map(partial(jnp.where, time < lengths[:, None]), new, old)
-        return new, new[0]
-
     # One large product for all steps is much faster than a small one in each.
-    input_gates = mixed_linear(steps, weights.weight_ih, weights.bias_ih)
+    gates = [mixed_linear(steps, weights.weight_ih, weights.bias_ih)]
+    if mode == "GRU":  # Its reset gate scales the state's share, so the two shares stay apart.
+        gates.append(jnp.zeros_like(gates[0]))
+    if weights.bias_hh is not None:
+        gates[-1] += weights.bias_hh[None, None]
     start = _start(mode, weights, steps[0], state)
-    times = jnp.arange(steps.shape[0])
-    return jax.lax.scan(advance, start, (times, input_gates), reverse=reverse)
+    arrays = weights.weight_hh, gates, start, weights.weight_hr, lengths
+    return recur(mode, reverse, current_autocast(), *arrays)

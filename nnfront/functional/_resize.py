@@ -11,6 +11,7 @@ from .._arrays import ArrayLike, as_array
 from .._ops import ops
 from .._precision.casting import as_precise
 from ._avg_pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
+from ._widening import as_setting
 
 Size = int | Sequence[int] | None
 ScaleFactor = float | Sequence[float] | None
@@ -48,7 +49,23 @@ def interpolate(
     >>> interpolate(jnp.array([[[0.0, 4.0]]]), scale_factor=2, mode="linear").tolist()
     [[[0.0, 1.0, 3.0, 4.0]]]
     """
-    input = as_array(input)
+    sizes = as_setting("size", size), as_setting("scale_factor", scale_factor)
+    options = mode, align_corners, recompute_scale_factor, antialias
+    resized: jax.Array = _interpolate(as_array(input), *sizes, *options)
+    return resized
+
+
+# Compiled, since working out the sizes takes longer than resizing a small array.
+@jax.jit(static_argnums=range(1, 7))
+def _interpolate(
+    input: jax.Array,
+    size: Size,
+    scale_factor: ScaleFactor,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
+) -> jax.Array:
     _check_mode(input.shape, mode, align_corners, antialias)
     if (size is None) == (scale_factor is None):
         raise ValueError(
@@ -105,7 +122,7 @@ def _check_mode(
 
 
 def _check_length(name: str, value: Any, shape: tuple[int, ...]) -> None:
-    if np.shape(value) not in ((), (len(shape) - 2,)):
+    if not isinstance(value, int | float) and np.shape(value) not in ((), (len(shape) - 2,)):
         raise ValueError(
             f"interpolate: input of shape {shape} has {len(shape) - 2} spatial axes, so {name} "
             f"must be one number or that many, got {value}"
@@ -117,14 +134,15 @@ def _scaled(
 ) -> tuple[tuple[int, ...], tuple[float, ...]]:
     """The output size, and the factor of each axis."""
     _check_length("scale_factor", scale_factor, shape)
-    factors = np.broadcast_to(np.asarray(scale_factor, float), len(shape) - 2)
-    sizes = np.floor(factors * shape[2:])
+    factors = np.asarray(scale_factor, float).tolist()
+    factors = factors if isinstance(factors, list) else [factors] * (len(shape) - 2)
+    sizes = [factor * size for factor, size in zip(factors, shape[2:], strict=True)]
     if not all(1 <= size < math.inf for size in sizes):
         raise ValueError(
             f"interpolate: {scale_factor=} turns input of shape {shape} into the spatial size "
-            f"{sizes.tolist()}, but each size must be finite and at least 1"
+            f"{np.floor(sizes).tolist()}, but each size must be finite and at least 1"
         )
-    return tuple(map(int, sizes)), tuple(factors.tolist())
+    return tuple(map(int, sizes)), tuple(factors)
 
 
 def _nearest(

@@ -64,7 +64,7 @@ def widened(like_input: str | None = None) -> Callable[[Arithmetic], Arithmetic]
 
         def call(*arrays: Any, **settings: Any) -> jax.Array:
             operands = [as_optional_array(x) for x in arrays[:count]]
-            hashable = {name: _as_setting(name, value) for name, value in settings.items()}
+            hashable = {name: as_setting(name, value) for name, value in settings.items()}
             result: jax.Array = compiled(operands, arrays[len(operands) :], **hashable)
             return result
 
@@ -73,7 +73,10 @@ def widened(like_input: str | None = None) -> Callable[[Arithmetic], Arithmetic]
     return decorate
 
 
-def _as_setting(name: str, value: Any) -> Any:
+def as_setting(name: str, value: Any) -> Any:
+    """``value`` as a static argument of ``jax.jit``."""
+    if value is None or type(value) in (int, float, bool, str):
+        return value
     value = unwrap(value)
     if isinstance(value, jax.core.Tracer):
         raise TypeError(
@@ -82,7 +85,9 @@ def _as_setting(name: str, value: Any) -> Any:
         )
     if hasattr(value, "__array__"):
         value = np.asarray(value).tolist()
-    return tuple(value) if isinstance(value, list) else value
+    if isinstance(value, list | tuple):
+        return tuple(as_setting(name, item) for item in value)
+    return value
 
 
 def is_floating(array: jax.Array | None) -> bool:
