@@ -178,6 +178,8 @@ class Workload:
     classes: int
     optimizer: str = "sgd"
     bfloat16: bool = False
+    # Gives nnfront the very optimizer of the JAX peers, in place of its own `nn.optim`.
+    with_optax: bool = False
 
     @property
     def has_tokens(self) -> bool:
@@ -192,8 +194,9 @@ class Workload:
 
 
 OVERHEAD = {
-    "100 parameters": Workload(partial(narrow, 50), (8, 16), (8,), 16, "adam"),
-    "1,000 parameters": Workload(partial(narrow, 500), (8, 16), (8,), 16, "adam"),
+    "100 parameters": Workload(partial(narrow, 50), (8, 16), (8,), 16, "adam", with_optax=True),
+    "1,000 parameters": Workload(partial(narrow, 500), (8, 16), (8,), 16, "adam", with_optax=True),
+    "100, with nn.optim": Workload(partial(narrow, 50), (8, 16), (8,), 16, "adam"),
 }
 CONV_NETS = {
     "LeNet": Workload(lenet, (64, 1, 28, 28), (64,), 10),

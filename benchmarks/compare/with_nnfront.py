@@ -9,12 +9,14 @@ import nnfront as nn
 import nnfront.functional as F
 
 from .models import LEARNING_RATES, MOMENTUM, Workload
-from .training import Trainer, planned_bytes
+from .training import Trainer, optax_optimizer, planned_bytes
 
 
 def trainer(model: nn.Module, work: Workload) -> Trainer:
     rate = LEARNING_RATES[work.optimizer]
-    if work.optimizer == "sgd":
+    if work.with_optax:
+        optimizer = nn.Optimizer(model, optax_optimizer(work))
+    elif work.optimizer == "sgd":
         optimizer = nn.optim.SGD(model.parameters(), rate, momentum=MOMENTUM)
     else:
         optimizer = nn.optim.Adam(model.parameters(), rate)

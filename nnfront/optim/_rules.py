@@ -42,7 +42,7 @@ class Rule(ABC):
         """The running averages that these settings need."""
 
     @abstractmethod
-    def factors(self, steps: jax.Array, dtype: Any) -> jax.Array:
+    def factors(self, steps: jax.Array, lr: jax.Array) -> jax.Array:
         """What depends on the step count, worked out for all parameters at once: a row each."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Rule(ABC):
             grads: list[jax.Array], state: State, values: list[jax.Array]
         ) -> tuple[list[jax.Array], State]:
             steps = state.steps + 1
-            factors = self.factors(steps, lr.dtype)
+            factors = self.factors(steps, lr)
             changes, new_moments = [], []
             for index, (value, grad) in enumerate(zip(values, grads, strict=True)):
                 wide = jnp.promote_types(value.dtype, jnp.float32)
@@ -93,9 +93,9 @@ class SgdRule(Rule):
     def moment_names(self) -> list[str]:
         return ["momentum_buffer"] if self.momentum else []
 
-    def factors(self, steps: jax.Array, dtype: Any) -> jax.Array:
+    def factors(self, steps: jax.Array, lr: jax.Array) -> jax.Array:
         # A parameter's first gradient enters the buffer undamped.
-        return jnp.where(steps == 1, 1, 1 - self.dampening).astype(dtype)
+        return jnp.where(steps == 1, 1, 1 - self.dampening).astype(lr.dtype)
 
     def change(
         self, value: jax.Array, grad: jax.Array, moments: Moments, lr: jax.Array, factors: jax.Array
@@ -120,11 +120,11 @@ class AdamRule(Rule):
     def moment_names(self) -> list[str]:
         return list(self.ALL_MOMENTS if self.amsgrad else self.ALL_MOMENTS[:2])
 
-    def factors(self, steps: jax.Array, dtype: Any) -> jax.Array:
+    def factors(self, steps: jax.Array, lr: jax.Array) -> jax.Array:
         # In float32, 1 - 0.999**step would keep only four or five digits in the early steps.
         logs = [math.log(beta) if beta else -math.inf for beta in self.betas]
-        first, second = (-jnp.expm1(steps.astype(dtype) * log) for log in logs)
-        return jnp.stack([first, jnp.sqrt(second)], axis=1)
+        first, second = (-jnp.expm1(steps.astype(lr.dtype) * log) for log in logs)
+        return jnp.stack([lr / first, jnp.sqrt(second)], axis=1)
 
     def change(
         self, value: jax.Array, grad: jax.Array, moments: Moments, lr: jax.Array, factors: jax.Array
@@ -135,7 +135,7 @@ class AdamRule(Rule):
         square = moments["exp_avg_sq"] = _average(moments["exp_avg_sq"], grad * grad, self.betas[1])
         if self.amsgrad:
             square = moments["max_exp_avg_sq"] = jnp.maximum(moments["max_exp_avg_sq"], square)
-        change = -(lr / factors[0]) * mean / (jnp.sqrt(square) / factors[1] + self.eps)
+        change = -factors[0] * mean / (jnp.sqrt(square) / factors[1] + self.eps)
         if self.decoupled_weight_decay and self.weight_decay:
             # torch rounds this factor, which over many steps shows in the rate of decay.
             change += value * (1 - lr * self.weight_decay) - value
@@ -155,8 +155,8 @@ class RmspropRule(Rule):
         needed = (True, self.momentum, self.centered)
         return [name for name, used in zip(self.ALL_MOMENTS, needed, strict=True) if used]
 
-    def factors(self, steps: jax.Array, dtype: Any) -> jax.Array:
-        return jnp.zeros((len(steps), 0), dtype)
+    def factors(self, steps: jax.Array, lr: jax.Array) -> jax.Array:
+        return jnp.zeros((len(steps), 0), lr.dtype)
 
     def change(
         self, value: jax.Array, grad: jax.Array, moments: Moments, lr: jax.Array, factors: jax.Array
