@@ -39,7 +39,8 @@ else:
     from ._linear import bilinear, linear
     from ._local_response import cross_map_lrn
     from ._loss import binary_cross_entropy, l1_loss, mse_loss, smooth_l1_loss, soft_margin_loss
-    from ._max_pooling import adaptive_max_pool, fractional_max_pool, max_pool, max_unpool
+    from ._max_pooling import adaptive_max_pool, fractional_max_pool, max_pool
+    from ._max_unpooling import max_unpool
     from ._meshes import call_sharded as call_sharded
     from ._normalization import batch_norm, batch_norm_inference
     from ._normalization import check_norm_operands as check_norm_operands

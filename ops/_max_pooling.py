@@ -1,4 +1,4 @@
-"""Max pooling over sliding, adaptive and fractional windows, and its partial inverse.
+"""Max pooling over sliding, adaptive and fractional windows.
 
 Indices are int32 offsets into one flattened plane: one channel of one sample.
 """
@@ -27,13 +27,12 @@ from ._max_search import (
     flatten_planes,
     placed_maxima,
     sliding_maxima,
-    take_from_planes,
 )
 from ._pool_windows import image_size, sliding_windows
 from ._registry import define, register, register_tuned
 
 
-def _check_indexable(where: str, image: tuple[int, ...]) -> None:
+def check_indexable(where: str, image: tuple[int, ...]) -> None:
     if math.prod(image) > np.iinfo(np.int32).max:
         raise ValueError(
             f"{where}: a {format_size(image)} plane has more elements than int32 indices can "
@@ -41,7 +40,7 @@ def _check_indexable(where: str, image: tuple[int, ...]) -> None:
         )
 
 
-def _check_indices(where: str, indices: jax.Array, shape: tuple[int, ...]) -> None:
+def check_indices(where: str, indices: jax.Array, shape: tuple[int, ...]) -> None:
     if not jnp.issubdtype(indices.dtype, jnp.integer):
         raise TypeError(f"{where}: indices must be integers, got {indices.dtype}")
     if indices.shape != shape:
@@ -51,7 +50,7 @@ def _check_indices(where: str, indices: jax.Array, shape: tuple[int, ...]) -> No
         )
 
 
-def _scatter_to_planes(
+def scatter_to_planes(
     start: jax.Array, indices: jax.Array, values: jax.Array, spatial_dims: int, method: str
 ) -> jax.Array:
     """Update a copy of the flat plane ``start`` for each plane, with a method of ``.at``."""
@@ -68,9 +67,9 @@ def _route_to_maxima(
     grad: jax.Array, indices: jax.Array, *, spatial_dims: int, input_shape: tuple[int, ...]
 ) -> jax.Array:
     """The backward of every max pooling."""
-    _check_indices(f"the backward of max_pool{spatial_dims}d", indices, grad.shape)
+    check_indices(f"the backward of max_pool{spatial_dims}d", indices, grad.shape)
     zeros = jnp.zeros(math.prod(input_shape[-spatial_dims:]), grad.dtype)
-    return _scatter_to_planes(zeros, indices, grad, spatial_dims, "add").reshape(input_shape)
+    return scatter_to_planes(zeros, indices, grad, spatial_dims, "add").reshape(input_shape)
 
 
 @define("max_pool", byproducts=("indices",), needs=("indices", "input_shape"))
@@ -92,7 +91,7 @@ def max_pool(
     where = f"max_pool{spatial_dims}d"
     if not jnp.issubdtype(input.dtype, jnp.integer):
         check_floating(where, input=input)
-    _check_indexable(where, image_size(where, input, spatial_dims))
+    check_indexable(where, image_size(where, input, spatial_dims))
     sliding_windows(
         where,
         input.shape,
@@ -127,7 +126,7 @@ def adaptive_max_pool(input: jax.Array, *, spatial_dims: int, output_size: Sizes
     """
     where = f"adaptive_max_pool{spatial_dims}d"
     check_floating(where, input=input)
-    _check_indexable(where, image_size(where, input, spatial_dims))
+    check_indexable(where, image_size(where, input, spatial_dims))
     as_sizes(where, "output_size", output_size, spatial_dims, minimum=0)
 
 
@@ -178,7 +177,7 @@ def fractional_max_pool(
     check_floating(where, input=input)
     check_same_dtype(where, input=input, random_samples=random_samples)
     image = image_size(where, input, spatial_dims)
-    _check_indexable(where, image)
+    check_indexable(where, image)
     lengths = as_sizes(where, "kernel_size", kernel_size, spatial_dims, minimum=1)
     counts = as_sizes(where, "output_size", output_size, spatial_dims, minimum=0)
     spare = 0 if spatial_dims == 3 else 1  # torch asks for one more element in three dimensions.
@@ -250,62 +249,3 @@ def _max_pool_backward_on_cpu(
     if has_little_overlap(axes) and indices.dtype == np.int32 and indices.shape == grad.shape:
         return collect_at_maxima(grad, indices, axes)
     return _route_to_maxima(grad, indices, spatial_dims=len(axes), input_shape=input_shape)
-
-
-def _unpooled_size(spatial_dims: int, output_size: Sizes) -> tuple[int, ...]:
-    where = f"max_unpool{spatial_dims}d"
-    return as_sizes(where, "output_size", output_size, spatial_dims, minimum=1)
-
-
-def _check_places(indices: jax.Array, *, spatial_dims: int, output_size: Sizes) -> None:
-    image = _unpooled_size(spatial_dims, output_size)
-    places = np.asarray(indices)
-    bad = places[(places < 0) | (places >= math.prod(image))]
-    if bad.size:
-        raise IndexError(
-            f"max_unpool{spatial_dims}d: the index {bad[0]} is outside the {format_size(image)} "
-            "output. Pass the size of the pooling's input as output_size."
-        )
-
-
-@define("max_unpool", needs=("indices",), check_values=_check_places)
-def max_unpool(
-    input: jax.Array, indices: jax.Array, *, spatial_dims: int, output_size: Sizes
-) -> None:
-    """Put each value at its index in zeros, whose ``spatial_dims`` last axes are ``output_size``.
-
-    Of values with the same index the last stays, and all get the gradient. The backward needs
-    ``indices``.
-    """
-    where = f"max_unpool{spatial_dims}d"
-    check_floating(where, input=input)
-    image_size(where, input, spatial_dims)
-    _check_indices(where, indices, input.shape)
-    _check_indexable(where, _unpooled_size(spatial_dims, output_size))
-
-
-@register(max_unpool)
-def _max_unpool_forward(
-    input: jax.Array, indices: jax.Array, *, spatial_dims: int, output_size: Sizes
-) -> jax.Array:
-    image = _unpooled_size(spatial_dims, output_size)
-    pooled = input.shape[-spatial_dims:]
-    # XLA leaves open which of several writes to one place stays, so find the last writer first.
-    writers = jnp.arange(math.prod(pooled), dtype=np.int32).reshape(pooled)
-    writers = jnp.broadcast_to(writers, input.shape)
-    nobody = jnp.full(math.prod(image), -1, np.int32)
-    last = _scatter_to_planes(nobody, indices, writers, spatial_dims, "max")
-    output = take_from_planes(input, last.reshape(*last.shape[:-1], *image), spatial_dims, 0)
-    wide = indices.astype(jnp.promote_types(indices.dtype, np.int32))
-    bad = (wide < 0) | (wide >= math.prod(image))
-    return nan_where(bad.any(range(-spatial_dims, 0), keepdims=True), output)
-
-
-@register(max_unpool, backward=True)
-def _max_unpool_backward(
-    grad: jax.Array, indices: jax.Array, *, spatial_dims: int, output_size: Sizes
-) -> jax.Array:
-    expected = indices.shape[:-spatial_dims] + _unpooled_size(spatial_dims, output_size)
-    if grad.shape != expected:
-        raise ValueError(f"max_unpool: grad_output must have shape {expected}, got {grad.shape}")
-    return take_from_planes(grad, indices, spatial_dims, math.nan)

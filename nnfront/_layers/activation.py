@@ -10,16 +10,10 @@ from .._cells import Parameter
 from .._module import Module
 from .._ops import ops
 from ..init import constant_
+from .settings import WithSettings
 
 
-class _WithSettings(Module):
-    _shown: tuple[str, ...] = ()
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
-
-
-class _InPlace(_WithSettings):
+class _InPlace(WithSettings):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
@@ -83,7 +77,7 @@ class RReLU(_InPlace):
         return F.rrelu(input, self.lower, self.upper, self.training)
 
 
-class PReLU(_WithSettings):
+class PReLU(WithSettings):
     """A leaky ReLU that learns its slope: one for all, or one for each channel of axis 1."""
 
     _shown = ("num_parameters",)
@@ -192,7 +186,7 @@ class GELU(Module):
         return f"approximate={self.approximate!r}"
 
 
-class GLU(_WithSettings):
+class GLU(WithSettings):
     """The first half of the input along ``dim``, times the sigmoid of the second."""
 
     _shown = ("dim",)
@@ -274,7 +268,7 @@ class Softsign(Module):
         return F.softsign(input)
 
 
-class Softplus(_WithSettings):
+class Softplus(WithSettings):
     """``log(1 + exp(beta * input)) / beta``, or ``input`` once ``beta * input > threshold``."""
 
     _shown = ("beta", "threshold")
@@ -311,7 +305,7 @@ class Softshrink(_Shrink):
         return F.softshrink(input, self.lambd)
 
 
-class _AlongDim(_WithSettings):
+class _AlongDim(WithSettings):
     _shown = ("dim",)
 
     def __init__(self, dim: int | None = None) -> None:

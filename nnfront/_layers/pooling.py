@@ -5,21 +5,17 @@ from typing import Any, ClassVar
 
 from .. import functional as F
 from .._arrays import ArrayLike
-from .._module import Module
 from .._ops import ops
 from ..functional._avg_pooling import OptionalSizes
 from ..functional._conv import Sizes
 from ..functional._max_pooling import Ratios, as_ratios
+from .settings import WithSettings
 
 
-class _Pool(Module):
+class _Pool(WithSettings):
     """A layer that calls ``_pool``, and shows the attributes in ``_shown``."""
 
     _pool: Callable[..., Any]
-    _shown: ClassVar[tuple[str, ...]] = ()
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
 
 
 class _MaxPoolNd(_Pool):

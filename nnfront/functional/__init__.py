@@ -54,9 +54,10 @@ from ._conv import (
     fold,
     unfold,
 )
-from ._cross_entropy import cross_entropy, kl_div, linear_cross_entropy, nll_loss
+from ._cross_entropy import cross_entropy, linear_cross_entropy, nll_loss
 from ._ctc import ctc_loss
 from ._distance import cosine_similarity, normalize, pairwise_distance, pdist
+from ._divergence import kl_div
 from ._dot_product import scaled_dot_product_attention
 from ._dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
 from ._embedding import embedding, embedding_bag, one_hot

@@ -1,18 +1,16 @@
 """Losses for one class among many: cross-entropy and its relatives."""
 
-import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import xlogy
 
 from .._arrays import ArrayLike, as_array
 from .._ops import ops
 from .._precision.casting import as_precise
 from ._chunking import LinearCrossEntropyOptions, rows_per_chunk
 from ._linear import mixed_linear
-from ._loss_support import broadcast, legacy_reduction, resolve_reduction
+from ._loss_support import resolve_reduction
 from ._widening import is_floating, widened
 
 Shape = tuple[int, ...]
@@ -261,42 +259,3 @@ def linear_cross_entropy(
     chunk = None if options is None else rows_per_chunk(options, input, shape)
     arrays = (input, linear_weight, linear_bias, target, weight)
     return _linear_cross_entropy(*arrays, reduction=reduction, chunk=chunk, **settings)
-
-
-@widened()
-def _kl_div(input: jax.Array, target: jax.Array, *, log_target: bool, reduction: str) -> jax.Array:
-    ops.check_floating("kl_div", input=input, target=target)
-    batch_size = input.shape[0] if input.ndim else 1
-    input, target = broadcast("kl_div", input=input, target=target)
-    if log_target:
-        losses = jnp.exp(target) * (target - input)
-    else:
-        losses = xlogy(target, target) - target * input
-    if reduction == "batchmean":
-        return losses.sum() / batch_size
-    return ops.reduce_loss(losses, reduction)
-
-
-def kl_div(
-    input: ArrayLike,
-    target: ArrayLike,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    log_target: bool = False,
-) -> jax.Array:
-    """``target * (log(target) - input)``, where ``input`` holds log-probabilities.
-
-    ``reduction="batchmean"`` divides the sum by the batch size, which gives the Kullback-Leibler
-    divergence. With ``log_target``, the target holds log-probabilities too.
-    """
-    if reduction == "mean" and size_average is None and reduce is None:
-        warnings.warn(
-            "kl_div: reduction='mean' also divides by the number of classes. "
-            "For the KL divergence of each sample, averaged, use reduction='batchmean'.",
-            stacklevel=2,
-        )
-    reduction = legacy_reduction(size_average, reduce, reduction)
-    if reduction != "batchmean":
-        reduction = resolve_reduction("kl_div", reduction)
-    return _kl_div(input, target, log_target=log_target, reduction=reduction)

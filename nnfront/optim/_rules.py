@@ -124,7 +124,8 @@ class AdamRule(Rule):
         # In float32, 1 - 0.999**step would keep only four or five digits in the early steps.
         logs = [math.log(beta) if beta else -math.inf for beta in self.betas]
         first, second = (-jnp.expm1(steps.astype(lr.dtype) * log) for log in logs)
-        return jnp.stack([lr / first, jnp.sqrt(second)], axis=1)
+        # Divided here, since XLA would run a kernel for each parameter's own scalar division.
+        return jnp.stack([lr / first, jax.lax.rsqrt(second)], axis=1)
 
     def change(
         self, value: jax.Array, grad: jax.Array, moments: Moments, lr: jax.Array, factors: jax.Array
@@ -135,7 +136,7 @@ class AdamRule(Rule):
         square = moments["exp_avg_sq"] = _average(moments["exp_avg_sq"], grad * grad, self.betas[1])
         if self.amsgrad:
             square = moments["max_exp_avg_sq"] = jnp.maximum(moments["max_exp_avg_sq"], square)
-        change = -factors[0] * mean / (jnp.sqrt(square) / factors[1] + self.eps)
+        change = -factors[0] * mean / (jnp.sqrt(square) * factors[1] + self.eps)
         if self.decoupled_weight_decay and self.weight_decay:
             # torch rounds this factor, which over many steps shows in the rate of decay.
             change += value * (1 - lr * self.weight_decay) - value

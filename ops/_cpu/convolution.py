@@ -79,7 +79,8 @@ def spread(
     is_dense, back = geometry.groups == 1, geometry.reversed(image_size)
     is_costly_to_flip = weight.size > values.size and not _suits_winograd(values, inputs, back)
     if max(geometry.stride) > 1 or is_costly_to_flip:
-        return (unfolded if is_dense else depthwise).spread(values, weight, geometry, image_size)
+        add_back = unfolded.spread if is_dense else depthwise.spread
+        return add_back(values, weight, geometry, image_size)
     flipped = jnp.flip(weight.swapaxes(0, 1) if is_dense else weight, range(2, weight.ndim))
     return gather(values, flipped, back)
 

@@ -34,15 +34,16 @@ def tile_counts(size: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(-(-length // _TILE) for length in size)
 
 
-def _both_axes(matrix: NDArray[Any]) -> NDArray[np.float32]:
-    return np.kron(matrix, matrix).astype(np.float32)
+def _both_axes(matrix: NDArray[Any]) -> jax.Array:
+    return jnp.asarray(np.kron(matrix, matrix), np.float32)
 
 
 def _banded(matrix: NDArray[Any], size: int, tiles: int, padding: int) -> NDArray[np.float32]:
     """``matrix`` applied to each tile of a padded axis, with rows by product and then by tile."""
     places = np.arange(size) + padding - _TILE * np.arange(tiles)[:, None]
     inside = (places >= 0) & (places < matrix.shape[1])
-    return (matrix[:, np.where(inside, places, 0)] * inside).reshape(-1, size).astype(np.float32)
+    rows = matrix[:, np.where(inside, places, 0)] * inside
+    return np.asarray(rows, np.float32).reshape(-1, size)
 
 
 def _transform(
@@ -66,7 +67,7 @@ def gather(image: jax.Array, weight: jax.Array, geometry: Geometry) -> jax.Array
 
     def convolve(part: jax.Array) -> jax.Array:
         products = _transform(part, _FOR_IMAGE, tiles, padding) @ weights
-        result: jax.Array = _both_axes(_FOR_OUTPUT).T @ products.reshape(len(products), -1)
+        result = _both_axes(_FOR_OUTPUT).T @ products.reshape(len(products), -1)
         result = result.reshape(_TILE, _TILE, *tiles, -1).transpose(4, 2, 1, 3, 0)
         return result.reshape(len(part), outputs, _TILE * tiles[0], -1)[..., :height, :width]
 
@@ -82,5 +83,5 @@ def weight_gradient(image: jax.Array, values: jax.Array, geometry: Geometry) -> 
         return jnp.einsum("pto,ptc->poc", values, _transform(image, _FOR_IMAGE, tiles, padding))
 
     products = sum_parts(correlate, image, values, _TILES_AT_ONCE // (tiles[0] * tiles[1]))
-    total: jax.Array = _both_axes(_FOR_WEIGHT).T @ products.reshape(len(products), -1)
+    total = _both_axes(_FOR_WEIGHT).T @ products.reshape(len(products), -1)
     return total.reshape(3, 3, *products.shape[1:]).transpose(2, 3, 1, 0)
