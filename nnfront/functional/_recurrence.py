@@ -71,5 +71,5 @@ def _recur_jvp(
     first, outputs = start[0][None], results[1]
     before = jnp.concatenate([outputs[1:], first] if reverse else [first, outputs[:-1]])
     with precision:
-        moved = gate_tangents[-1] + mixed_linear(before, weight_tangent)
-    return results, linear_loop([*gate_tangents[:-1], moved], *others)
+        _, moved = jax.jvp(partial(mixed_linear, before), (weight_hh,), (weight_tangent,))
+    return results, linear_loop([*gate_tangents[:-1], gate_tangents[-1] + moved], *others)

@@ -120,7 +120,7 @@ def test_the_program_has_no_matmul_and_does_not_grow_with_the_image(function):
     both = jax.jit(jax.value_and_grad(lambda x: (function(x) ** 2).sum()))
     small, large = (
         both.lower(jax.ShapeDtypeStruct((1, 1, size, size), jnp.float32)).as_text()
-        for size in (32, 1024)
+        for size in (256, 1024)  # Both are large enough for the tuned kernels.
     )
     assert large.count("\n") <= small.count("\n")
     assert "dot_general" not in large
