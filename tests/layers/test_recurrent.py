@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax.test_util import check_grads
 
 import nnfront as nn
 from nnfront.utils.rnn import (
@@ -231,3 +232,16 @@ def test_a_batch_that_torch_packed_is_taken_as_it_is():
     rnn = nn.RNN(2, 3)
     np.testing.assert_array_equal(rnn(theirs)[1], rnn(ours)[1])
     np.testing.assert_array_equal(pad_packed_sequence(theirs)[0], ours.padded)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_forward_mode_and_second_derivatives_in_the_weights(kind):
+    with jax.enable_x64():
+        apply, params, buffers = nn.functionalize(kind(2, 3, bidirectional=True).double())
+        input = np.linspace(-1, 1, 16).reshape(4, 2, 2)
+
+        def loss(params):
+            return (apply(params, buffers, input)[0][0] ** 2).sum()
+
+        check_grads(jax.jit(loss), (params,), order=2)
