@@ -30,6 +30,7 @@ else:
         is_batched,
         nan_where,
     )
+    from ._checks import widen as widen
     from ._class_loss import check_class_targets as check_class_targets
     from ._class_loss import multi_margin_loss, multilabel_margin_loss, nll_loss
     from ._convolution import convolution, convolution_transpose

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from ._checks import accumulation_dtype, check_floating
-from ._cpu.sums import channel_sums, separate_sums
+from ._cpu.sums import channel_sum, channel_sums, separate_sums
 from ._registry import define, register, register_tuned
 
 Sums = Callable[[Sequence[jax.Array]], list[jax.Array]]
@@ -46,10 +46,6 @@ def _check_channels(input: jax.Array, **operands: jax.Array | None) -> None:
 def _spread(vector: jax.Array, input: jax.Array) -> jax.Array:
     """Line up a value for each channel with ``input``."""
     return jnp.expand_dims(vector, (0, *range(2, input.ndim)))
-
-
-def _channel_sum(array: jax.Array) -> jax.Array:
-    return array.sum((0, *range(2, array.ndim)))
 
 
 def _channel_count(array: jax.Array) -> int:
@@ -96,7 +92,7 @@ def _batch_norm_forward(
     count = _channel_count(input)
     # Two passes: far from zero, a long sum drifts, and the mean square minus the squared mean
     # cancels. Around the first estimate, neither does.
-    estimate = _channel_sum(input) / count
+    estimate = channel_sum(input) / count
     offsets = input - _spread(estimate, input)
     drift, mean_square = (total / count for total in sums([offsets, offsets * offsets]))
     var = mean_square - drift * drift
@@ -172,8 +168,8 @@ def _inference_backward(
     eps: float,
 ) -> tuple[jax.Array, ...]:
     scale = _channel_scale(var, weight, eps)
-    grad_bias = _channel_sum(grad)
-    grad_scale = _channel_sum(grad * (input - _spread(mean, input)))
+    grad_bias = channel_sum(grad)
+    grad_scale = channel_sum(grad * (input - _spread(mean, input)))
     return (
         _rescale(grad, scale, None),
         -grad_bias * scale,

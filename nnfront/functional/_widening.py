@@ -16,9 +16,7 @@ from .._precision.casting import as_precise
 
 Arithmetic = Callable[..., jax.Array]
 
-
-def widen(array: jax.Array) -> jax.Array:
-    return array.astype(ops.accumulation_dtype(array.dtype))
+widen = ops.widen
 
 
 def tied_to_empty(result: jax.Array, *operands: jax.Array) -> jax.Array:

@@ -12,9 +12,14 @@ _LONGEST_RUN = 4096
 _SHORTEST_RUN = 16
 
 
+def channel_sum(array: jax.Array) -> jax.Array:
+    """Sum an ``(N, C, ...)`` array over all axes but the channels."""
+    return array.sum((0, *range(2, array.ndim)))
+
+
 def separate_sums(arrays: Sequence[jax.Array]) -> list[jax.Array]:
-    """Sum each of several ``(N, C, ...)`` arrays of one shape over all axes but the channels."""
-    return [array.sum((0, *range(2, array.ndim))) for array in arrays]
+    """The ``channel_sum`` of each of several arrays of one shape."""
+    return [channel_sum(array) for array in arrays]
 
 
 @jax.custom_jvp
