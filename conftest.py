@@ -1,6 +1,9 @@
 """Settings for the tests and the doctests."""
 
+import gc
+import importlib.util
 import os
+import signal
 
 import jax
 import pytest
@@ -11,16 +14,28 @@ QUICK_COMPILES = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_
 if jax.__version_info__ < (0, 11):
     QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
+# A shell starts a background job with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+# A torch program, which a test gives to `nnfront run`.
+collect_ignore = ["tests/stand_in/idioms.py"]
+
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_default_matmul_precision", "highest")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+# The libraries make very many lasting objects. Frozen, they are left out of each collection and of
+# nn.jit's search for a running function. That search must see the tests' own, which come later.
+for library in ("optax", "torch"):
+    if importlib.util.find_spec(library):
+        importlib.import_module(library)
+gc.freeze()
+gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -33,4 +48,4 @@ def _release_compiled_programs():
 @pytest.fixture(autouse=True)
 def _no_cache_clears_yet(monkeypatch):
     """The warning about repeated clears must not depend on which tests ran before."""
-    monkeypatch.setattr("nnfront._state.edits._clears", 0)
+    monkeypatch.setattr("nnfront._state.invalidation._clears", 0)

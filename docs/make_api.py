@@ -21,6 +21,7 @@ WIDTH = 100
 _OUR_PACKAGES = ("nnfront", "legacy_compat", nnfront.ops.__name__)
 # What every layer overrides, or only JAX calls.
 _ROUTINE = {"extra_repr", "forward", "reset_parameters", "tree_flatten_with_keys", "tree_unflatten"}
+_ENTRY = re.compile(r"^    ([\w*.]+(?:, [\w*.]+)*):(?=\s)", re.MULTILINE)
 
 Members = dict[str, Any]
 
@@ -82,12 +83,14 @@ def _paragraph(text: str) -> str:
         return f"```pycon\n{text}\n```"
     if text.startswith("    "):
         return text
-    text = re.sub(r":\w+:(?=`)", "", text).replace("``", "`")
+    text = text.replace("``", "`")
     heading, _, body = text.partition("\n")
-    if re.fullmatch(r"\w+:", heading):
-        entries = re.sub(r"^    (\S.*?):(?=\s)", r"- `\1`:", body, flags=re.MULTILINE)
+    if re.fullmatch(r"\w+( args)?:", heading):
+        if not _ENTRY.match(body):
+            return f"{heading} {textwrap.dedent(body)}"
+        entries = _ENTRY.sub(r"- `\1`:", body)
         return f"{heading}\n\n" + re.sub(r"^ +", "  ", entries, flags=re.MULTILINE)
-    return re.sub(r"::$", ":", text)
+    return text
 
 
 def markdown(member: Any) -> str:
@@ -99,7 +102,7 @@ def _is_ours(member: Any) -> bool:
     return getattr(member, "__module__", "").partition(".")[0] in _OUR_PACKAGES
 
 
-def _methods(cls: type) -> Members:
+def methods_of(cls: type) -> Members:
     """Public methods and properties, but not those that all modules have."""
     found: Members = {}
     for owner in filter(_is_ours, cls.__mro__):
@@ -127,23 +130,26 @@ def _homes(members: Members) -> dict[int, str]:
     homes: dict[int, str] = {}
     classes = [name for name, member in members.items() if inspect.isclass(member)]
     for name in sorted(classes, key=lambda name: len(members[name].__mro__)):
-        homes = dict.fromkeys(map(id, _methods(members[name]).values()), name) | homes
+        homes = dict.fromkeys(map(id, methods_of(members[name]).values()), name) | homes
     return homes
 
 
+def constructor_of(cls: type) -> Any:
+    """The function that takes the class's arguments, or None if it is not written in Python."""
+    constructor = cls.__new__ if issubclass(cls, tuple) else inspect.getattr_static(cls, "__init__")
+    return constructor if inspect.isfunction(constructor) else None
+
+
 def _class(name: str, cls: type, homes: dict[int, str]) -> Iterator[str]:
-    constructor = inspect.getattr_static(cls, "__init__")
-    if issubclass(cls, tuple):
-        constructor = cls.__new__
-    is_written = inspect.isfunction(constructor)
-    calls = [signature(name, constructor, bound=True)] if is_written else []
+    constructor = constructor_of(cls)
+    calls = [signature(name, constructor, bound=True)] if constructor else []
     if issubclass(cls, nnfront.Module) and cls.forward is not nnfront.Module.forward:
         calls.append(signature("forward", cls.forward, bound=True))
     if calls:
         yield _code_block(calls)
     yield markdown(cls)
     own, shared = [], defaultdict(list)
-    for key, member in _methods(cls).items():
+    for key, member in methods_of(cls).items():
         if (home := homes[id(member)]) == name:
             own.append(_method(key, member))
         else:

@@ -1,4 +1,4 @@
-"""The past: THNN under its old names, and old checkpoints.
+"""The past: THNN under its old names, old checkpoints, and a stand-in for torch.
 
 >>> import jax.numpy as jnp
 >>> from legacy_compat import _thnn_mse_loss_forward
@@ -10,7 +10,7 @@ import dis
 import sys
 from typing import Any
 
-from . import c10
+from . import _pickles, c10
 from ._checkpoints import (
     CheckpointError,
     LoadReport,
@@ -20,8 +20,9 @@ from ._checkpoints import (
     load,
     load_into,
 )
-from ._thnn import FUNCTIONS as _THNN_FUNCTIONS
-from ._thnn import type2backend
+from ._checkpoints.saving import save
+from ._running.importing import as_torch
+from ._thnn import FUNCTIONS as _THNN_FUNCTIONS, type2backend
 from ._thnn.calling import suggestion as _suggestion
 
 __all__ = [
@@ -30,13 +31,16 @@ __all__ = [
     "ModulePlaceholder",
     "Placeholder",
     "SparseTensor",
+    "as_torch",
     "c10",
     "load",
     "load_into",
+    "save",
     "type2backend",
 ]
 __all__ += list(_THNN_FUNCTIONS)
 globals().update(_THNN_FUNCTIONS)
+_pickles.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -8,16 +8,30 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+import nnfront
+
 from ._checkpoints.converting import convert
 from ._checkpoints.errors import CheckpointError, printable
 from ._checkpoints.inspecting import as_lines, describe
+from ._running.command import run
 
 _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.run is run:  # The program's errors and signals are its own.
+        program = args.program[args.program[:1] == ["--"] :]
+        if not program or not (args.is_module or os.path.exists(program[0])):
+            parser.error(
+                f"run: there is no file {printable(program[0])}"
+                if program
+                else "run: name a script"
+            )
+        run(program, args.is_module, args.torch, args.full_traceback)
+        return 0
     try:
         args.run(args)
         sys.stdout.flush()
@@ -41,10 +55,30 @@ def _explain(error: Exception) -> str:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="nnfront", description="Look into and convert checkpoints, without torch."
+        prog="nnfront",
+        description="Run PyTorch programs and read their checkpoints, without torch.",
     )
+    parser.add_argument("--version", action="version", version=f"nnfront {nnfront.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    any_file = "a PyTorch, TorchScript, Torch7 or safetensors file"
+    any_file = "a PyTorch, TorchScript, Torch7, safetensors or pickle file, or a model's folder"
+
+    script = commands.add_parser("run", help="run a PyTorch program on JAX")
+    script.add_argument(
+        "--torch", metavar="VERSION", type=_version, help="give that version's results, as in 1.0"
+    )
+    script.add_argument(
+        "--full-traceback", action="store_true", help="show nnfront's own frames too"
+    )
+    script.add_argument(
+        "-m", dest="is_module", action="store_true", help="PROGRAM is a module's name"
+    )
+    script.add_argument(
+        "program",
+        metavar="PROGRAM ...",
+        nargs=argparse.REMAINDER,
+        help="a script and its arguments",
+    )
+    script.set_defaults(run=run)
 
     inspect = commands.add_parser("inspect", help="show what a checkpoint holds")
     inspect.add_argument("file", metavar="FILE", type=Path, help=any_file)
@@ -60,6 +94,14 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser("demo", help="fine-tune a PyTorch 1.0 model on digits")
     demo.set_defaults(run=lambda args: import_module("legacy_compat._demo").run())
     return parser
+
+
+def _version(text: str) -> str:
+    try:
+        import_module("legacy_compat.torch._core.versions").parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
 
 
 def _inspect(args: argparse.Namespace) -> None:

@@ -7,6 +7,8 @@ some are functors, built once from ``args``.
 (6, 4)
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +20,7 @@ import numpy as np
 from jax import Array
 
 from nnfront import ops
-from nnfront._arrays import resolve_dtype
+from nnfront._arrays.convert import resolve_dtype
 
 __all__ = [
     "add",
@@ -51,6 +53,18 @@ _DTYPES = {1: "float32", 2: "int32", 5: "bool", 6: "uint8", 7: "int8", 8: "uint1
 _DTYPES |= {10: "int64", 12: "float16", 13: "float64"}
 _DTYPE_NAMES = {"float": "float32", "double": "float64"}
 
+_ONLY_INPUT = """
+Args:
+    input: An array of any shape.
+"""
+_FILLER = """
+Args:
+    input: An array whose shape the result takes, in place of ``shape``. Its values are not read.
+    shape: The shape of the result, if there is no ``input``.
+    extra_shape: Further axes, which follow those of ``input``.
+    input_as_shape: Must be False, as a compiled shape cannot depend on an array's values.
+"""
+
 
 def _require(condition: Any, message: str) -> None:
     if not condition:
@@ -76,13 +90,11 @@ class _Pullback:
         return [None if g is None or g.dtype == jax.dtypes.float0 else g for g in grads]
 
 
-def _op(
-    name: str, check_values: Callable[..., None] | None = None
-) -> Callable[[Callable[..., Array]], ops.Op[Array]]:
+def _op(name: str, *checks: Callable[..., None]) -> Callable[[Callable[..., Array]], ops.Op[Array]]:
     """Make an op of a function that is both schema and kernel, with a derived backward."""
 
     def decorate(function: Callable[..., Any]) -> ops.Op[Array]:
-        op = ops.define(f"c10.{name}", check_values=check_values)(function)
+        op = ops.define(f"c10.{name}", check_values=checks)(function)
         ops.register(op, function)
         ops.register(op, _Pullback, args=(op,), backward=True)
         return op
@@ -111,13 +123,19 @@ class _Broadcasting:
         return self.combine(a, jax.lax.broadcast_in_dim(b, a.shape, range(start, start + b.ndim)))
 
 
-def _binary(name: str, combine: Callable[[Array, Array], Array]) -> ops.Op[Array]:
+def _binary(name: str, verb: str, combine: Callable[[Array, Array], Array]) -> ops.Op[Array]:
     @ops.define(f"c10.{name}")
+    @ops.documented(verb=verb)
     def op(a: Array, b: Array, *, legacy_broadcast: bool | None = None, axis: int = -1) -> None:
-        """Combine elementwise, broadcasting as NumPy does.
+        """$verb two arrays of one dtype, element by element.
 
-        With an ``axis`` or ``legacy_broadcast=True``, ``b`` is placed at that axis of ``a``, by
-        default at its end, and the result has the shape of ``a``.
+        Args:
+            a, b: The arrays. By default they broadcast as in NumPy.
+            legacy_broadcast: Whether to use Caffe2's old rule, which lines ``b`` up with a run of
+                the axes of ``a``, and gives the shape of ``a``. By default it is used if ``axis``
+                is given.
+            axis: Under that rule, the axis of ``a`` at which ``b`` starts. With -1 they end
+                together.
         """
         ops.check_same_dtype(f"c10.{name}", a=a, b=b)
 
@@ -126,18 +144,20 @@ def _binary(name: str, combine: Callable[[Array, Array], Array]) -> ops.Op[Array
     return op
 
 
-add = _binary("add", jnp.add)
-mul = _binary("mul", jnp.multiply)
+add = _binary("add", "Add", jnp.add)
+mul = _binary("mul", "Multiply", jnp.multiply)
 
 
 @ops.define("c10.relu", needs=("output",))
+@ops.documented(_ONLY_INPUT)
 def relu(input: Array) -> None:
-    """``max(input, 0)``."""
+    """Compute ``max(input, 0)`` for each element."""
 
 
 @ops.define("c10.sigmoid", needs=("output",))
+@ops.documented(_ONLY_INPUT)
 def sigmoid(input: Array) -> None:
-    """``1 / (1 + exp(-input))``."""
+    """Compute ``1 / (1 + exp(-input))`` for each element."""
 
 
 for _ours, _built_in in (relu, ops.threshold), (sigmoid, ops.sigmoid):
@@ -147,7 +167,13 @@ for _ours, _built_in in (relu, ops.threshold), (sigmoid, ops.sigmoid):
 
 @ops.define("c10.concat", byproducts=("split_info",), sequences=("inputs",))
 def concat(inputs: tuple[Array, ...], *, axis: int = -1, add_axis: bool = False) -> None:
-    """Join arrays along ``axis``, a new one with ``add_axis``. Also returns each one's share."""
+    """Join arrays along an axis. Return the result, and a vector of each one's size along it.
+
+    Args:
+        inputs: A tuple of arrays of one dtype, whose shapes differ only along ``axis``.
+        axis: The axis along which they are joined.
+        add_axis: Whether that is a new axis, so that the arrays are stacked.
+    """
     ops.check_same_dtype("c10.concat", **{f"inputs[{i}]": x for i, x in enumerate(inputs)})
 
 
@@ -165,8 +191,9 @@ def _split(grad: Array, inputs: tuple[Array, ...], *, axis: int, add_axis: bool)
 
 
 @_op("averaged_loss")
+@ops.documented(_ONLY_INPUT)
 def averaged_loss(input: Array) -> Array:
-    """The mean of all elements, and 0 if there are none."""
+    """Return the mean of all elements as a scalar, or 0 if there are none."""
     return input.mean() if input.size else input.sum()
 
 
@@ -174,57 +201,94 @@ def averaged_loss(input: Array) -> Array:
 def batch_matmul(
     a: Array, b: Array, *, trans_a: bool = False, trans_b: bool = False, broadcast: bool = False
 ) -> Array:
-    """Multiply the matrices in the last two axes. ``broadcast`` allows what NumPy's matmul does."""
+    """Multiply the matrices in the last two axes of two arrays.
+
+    Args:
+        a, b: ``(..., M, K)`` and ``(..., K, N)``, which give ``(..., M, N)``.
+        trans_a, trans_b: Whether the last two axes of that array are swapped first.
+        broadcast: Whether to allow all that NumPy's ``matmul`` does. Otherwise both must be
+            matrices or batches of them, with equal leading axes.
+    """
     ops.check_same_dtype("c10.batch_matmul", a=a, b=b)
     alike = min(a.ndim, b.ndim) >= 2 and a.shape[:-2] == b.shape[:-2]
     _require(alike or broadcast, f"c10.batch_matmul: {a.shape} and {b.shape} need broadcast=True")
     a, b = (x.mT if flip and x.ndim > 1 else x for x, flip in ((a, trans_a), (b, trans_b)))
-    with jax.numpy_rank_promotion("allow"):
+    with jax.numpy_rank_promotion("allow"), ops.torch_precision(a.dtype):
         return jnp.atleast_1d(a @ b)
 
 
 @_op("cast")
 def cast(input: Array, *, to: Any = "float") -> Array:
-    """Convert to a dtype, or to one of Caffe2's data types by its name or number."""
+    """Convert an array to another dtype.
+
+    Args:
+        input: The array.
+        to: A dtype, or one of Caffe2's data types by its name or number.
+    """
     return input.astype(_dtype(to))
 
 
 @_op("expand_dims")
 def expand_dims(input: Array, *, dims: Shape) -> Array:
-    """Insert axes of size 1, at these places in the result."""
+    """Insert axes of size 1 into an array.
+
+    Args:
+        input: The array.
+        dims: The places of the new axes in the result, counted from 0.
+    """
     _require(dims and min(dims) >= 0, f"c10.expand_dims: dims must be 0 or more, got {dims}")
     return jnp.expand_dims(input, sorted(set(dims)))
 
 
 @_op("flatten")
 def flatten(input: Array, *, axis: int = 1) -> Array:
-    """A matrix with the axes before ``axis`` as its rows, and the rest as its columns."""
+    """Reshape an array to a matrix.
+
+    Args:
+        input: The array.
+        axis: The axes before this one become the rows, and the rest become the columns.
+    """
     _require(abs(axis) <= input.ndim, f"c10.flatten: shape {input.shape} has no axis {axis}")
     return input.reshape(math.prod(input.shape[:axis]), math.prod(input.shape[axis:]))
 
 
 @_op("fc")
 def fc(input: Array, weight: Array, bias: Array, *, axis: int = 1, axis_w: int = 1) -> Array:
-    """``input @ weight.T + bias``, with the two flattened at ``axis`` and ``axis_w``."""
+    """A fully connected layer: ``input @ weight.T + bias``, with the first two made matrices.
+
+    Args:
+        input: An array whose axes from ``axis`` on hold the ``K`` features. In the result they are
+            replaced by one axis of size ``N``.
+        weight: An array that flattens to ``(N, K)``.
+        bias: ``(N,)``.
+        axis: The first of the input's feature axes.
+        axis_w: The first of the weight's feature axes.
+    """
     rows = ops.linear(flatten(input, axis=axis), flatten(weight, axis=axis_w), bias)
     return rows.reshape(*input.shape[:axis], len(bias))
 
 
 @_op("stop_gradient")
+@ops.documented(_ONLY_INPUT)
 def stop_gradient(input: Array) -> Array:
-    """The input, with a gradient of zero."""
+    """Return the input as it is, with a gradient of zero."""
     return jax.lax.stop_gradient(input)
 
 
+@ops.detected_by(lambda input: ~jnp.isfinite(input).all())
 def _check_finite(input: Array) -> None:
     values = np.asarray(input)
     bad = np.argwhere(~np.isfinite(values))
     _require(not len(bad), f"c10.enforce_finite: the input is not finite at {bad[:1].tolist()}")
 
 
-@_op("enforce_finite", check_values=_check_finite)
+@_op("enforce_finite", _check_finite)
+@ops.documented(_ONLY_INPUT)
 def enforce_finite(input: Array) -> Array:
-    """The input. A NaN or an infinity in it raises, or under ``jit`` makes all of it NaN."""
+    """Return the input as it is, and raise if it holds NaN or an infinity.
+
+    Plain ``jax.jit`` cannot raise, so there the whole result becomes NaN.
+    """
     ops.check_floating("c10.enforce_finite", input=input)
     return ops.nan_where(~jnp.isfinite(input).all(), input)
 
@@ -233,7 +297,16 @@ def enforce_finite(input: Array) -> Array:
 def sigmoid_cross_entropy_with_logits(
     logits: Array, targets: Array, *, log_D_trick: bool = False, unjoined_lr_loss: bool = False
 ) -> Array:
-    """The binary cross entropy of ``sigmoid(logits)``, averaged over the last axis."""
+    """The binary cross entropy of ``sigmoid(logits)``, averaged over the last axis.
+
+    Args:
+        logits: The scores, of any shape. The result has that shape without its last axis.
+        targets: The wanted probabilities, of the same shape.
+        log_D_trick: Whether each loss is ``(2 * targets - 1) * softplus(-logits)`` instead, as for
+            the generator of a GAN.
+        unjoined_lr_loss: Whether a target of 1 costs ``-logits`` in place of ``softplus(-logits)``.
+            It cannot be combined with ``log_D_trick``.
+    """
     where = "c10.sigmoid_cross_entropy_with_logits"
     _require(logits.shape == targets.shape, f"{where}: {logits.shape} is not {targets.shape}")
     _require(not (log_D_trick and unjoined_lr_loss), f"{where}: choose one of the two variants")
@@ -252,36 +325,60 @@ def _take(data: Array, indices: Array, axis: int) -> Array:
     return data.at[places].get(mode="fill", wrap_negative_indices=False)
 
 
-def _check_indices(data: Array, indices: Array, axis: int = 1) -> None:
-    places, size = np.asarray(indices), data.shape[axis]
-    bad = places[(places < 0) | (places >= size)]
-    if bad.size:
-        raise IndexError(f"c10: the index {bad[0]} is outside axis {axis} of data, of size {size}")
+def _index_check(axis: int) -> Callable[..., None]:
+    def is_outside(data: Array, indices: Any) -> Any:
+        wide = indices.astype(int)
+        return (wide < 0) | (wide >= data.shape[axis])
+
+    @ops.detected_by(is_outside)
+    def check_indices(data: Array, indices: Array) -> None:
+        places, size = np.asarray(indices), data.shape[axis]
+        bad = places[is_outside(data, places)]
+        if bad.size:
+            raise IndexError(
+                f"c10: the index {bad[0]} is outside axis {axis} of data, of size {size}"
+            )
+
+    return check_indices
 
 
-@_op("batch_gather", check_values=lambda data, indices: _check_indices(data, indices))
+@_op("batch_gather", _index_check(1))
 def batch_gather(data: Array, indices: Array) -> Array:
-    """``data[:, indices]``."""
+    """Pick the same items from each row of a batch: ``data[:, indices]``.
+
+    Args:
+        data: An array of shape ``(N, M, ...)``.
+        indices: Integers from 0 to ``M - 1``, of any shape.
+    """
     return _take(data, indices, 1)
 
 
-def _check_segments(data: Array, indices: Array, lengths: Array) -> None:
-    _check_indices(data, indices, 0)
-    counts = np.asarray(lengths)
-    covers = counts.sum() == len(indices) and (counts >= 0).all()
+def _is_no_split(indices: Array, lengths: Any) -> Any:
+    return (lengths.sum() != len(indices)) | (lengths < 0).any()
+
+
+@ops.detected_by(_is_no_split)
+def _check_segments(indices: Array, lengths: Array) -> None:
+    covers = not _is_no_split(indices, np.asarray(lengths))
     _require(covers, f"c10.sparse_lengths_sum: lengths must split the {len(indices)} indices")
 
 
-@_op("sparse_lengths_sum", check_values=_check_segments)
+@_op("sparse_lengths_sum", _index_check(0), _check_segments)
 def sparse_lengths_sum(data: Array, indices: Array, lengths: Array) -> Array:
-    """Sum ``data[indices]`` in consecutive runs of the given ``lengths``."""
+    """Look up rows of a table, and sum them in consecutive runs.
+
+    Args:
+        data: The table, of shape ``(rows, ...)``. The result is ``(len(lengths), ...)``.
+        indices: A vector of the rows to look up.
+        lengths: A vector of how many indices each run has. They add up to ``len(indices)``.
+    """
     are_flat = indices.ndim == lengths.ndim == 1
     _require(are_flat, "c10.sparse_lengths_sum: indices and lengths must have one axis")
     ops.check_floating("c10.sparse_lengths_sum", data=data)
     runs = jnp.repeat(jnp.arange(len(lengths)), lengths, total_repeat_length=len(indices))
     rows = _take(data, indices, 0).astype(ops.accumulation_dtype(data.dtype))
     sums = jax.ops.segment_sum(rows, runs, len(lengths)).astype(data.dtype)
-    return ops.nan_where((lengths.sum() != len(indices)) | (lengths < 0).any(), sums)
+    return ops.nan_where(_is_no_split(indices, lengths), sums)
 
 
 def _fill_shape(input: Array | None, shape: Shape, extra_shape: Shape, as_shape: bool) -> Shape:
@@ -296,6 +393,7 @@ def _fill_shape(input: Array | None, shape: Shape, extra_shape: Shape, as_shape:
 
 
 @_op("constant_fill")
+@ops.documented(_FILLER)
 def constant_fill(
     input: Array | None = None,
     *,
@@ -305,13 +403,19 @@ def constant_fill(
     value: float = 0.0,
     dtype: Any = None,
 ) -> Array:
-    """``value`` in an array of ``shape``, or of the input's shape and then ``extra_shape``."""
+    """Return an array that is filled with one value.
+
+    Args:
+        value: The value of every element.
+        dtype: A dtype, or one of Caffe2's data types. By default it follows the type of ``value``.
+    """
     inferred = "float32" if isinstance(value, float) else jnp.result_type(value)
     to = _dtype(inferred if dtype is None else dtype)
     return jnp.full(_fill_shape(input, shape, extra_shape, input_as_shape), value, to)
 
 
 @_op("uniform_fill")
+@ops.documented(_FILLER)
 def uniform_fill(
     key: Array,
     input: Array | None = None,
@@ -322,7 +426,12 @@ def uniform_fill(
     min: float = 0.0,
     max: float = 1.0,
 ) -> Array:
-    """Draw from ``[min, max)`` with a JAX key, in the shape that ``constant_fill`` would give."""
+    """Return a float32 array of uniformly distributed random values.
+
+    Args:
+        key: The JAX key to draw with, such as ``nn.next_key()``.
+        min, max: The bounds. Values are drawn from ``[min, max)``.
+    """
     _require(min < max, f"c10.uniform_fill: min={min} must be below max={max}")
     shape = _fill_shape(input, shape, extra_shape, input_as_shape)
     return jax.random.uniform(key, shape, jnp.float32, min, max)
@@ -330,6 +439,7 @@ def uniform_fill(
 
 def _given_fill(name: str, default_dtype: str) -> ops.Op[Array]:
     @_op(name)
+    @ops.documented(_FILLER)
     def op(
         values: Array,
         input: Array | None = None,
@@ -339,7 +449,12 @@ def _given_fill(name: str, default_dtype: str) -> ops.Op[Array]:
         input_as_shape: bool = False,
         dtype: Any = default_dtype,
     ) -> Array:
-        """``values``, in the shape that ``constant_fill`` would give."""
+        """Return given values in a given shape and dtype. They get no gradient.
+
+        Args:
+            values: An array with as many elements as the result.
+            dtype: The result's dtype, or one of Caffe2's data types by its name or number.
+        """
         shape = _fill_shape(input, shape, extra_shape, input_as_shape)
         return jax.lax.stop_gradient(values.astype(_dtype(dtype)).reshape(shape))
 

@@ -3,11 +3,15 @@
 Forwards branch with ``where``, so that forward mode takes the backward's side of each kink.
 """
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
 from ._checks import accumulation_dtype, check_floating
+from ._docstrings import documented
 from ._registry import define, register
+from ._texts import ELEMENTWISE
 
 
 def _check_real(where: str, input: jax.Array) -> None:
@@ -16,8 +20,16 @@ def _check_real(where: str, input: jax.Array) -> None:
 
 
 @define("threshold")
+@documented(ELEMENTWISE)
 def threshold(input: jax.Array, *, threshold: float = 0, value: float = 0) -> None:
-    """``value`` where ``input <= threshold``, else ``input``: ReLU by default. Needs ``input``."""
+    """Replace the elements up to a threshold with one value. With the defaults, this is ReLU.
+
+    The backward needs ``input``.
+
+    Args:
+        threshold: Elements above this are kept.
+        value: What the other elements become.
+    """
     _check_real("threshold", input)
 
 
@@ -33,8 +45,13 @@ def _threshold_backward(grad: jax.Array, input: jax.Array, *, threshold: float) 
 
 
 @define("hardtanh")
+@documented(ELEMENTWISE)
 def hardtanh(input: jax.Array, *, min_val: float = -1.0, max_val: float = 1.0) -> None:
-    """``input`` clamped to ``[min_val, max_val]``. Needs ``input``."""
+    """Clamp each element to ``[min_val, max_val]``. The backward needs ``input``.
+
+    Args:
+        min_val, max_val: The lowest and the highest output.
+    """
     _check_real("hardtanh", input)
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val={min_val} cannot be above max_val={max_val}")
@@ -56,8 +73,13 @@ def _hardtanh_backward(
 
 
 @define("leaky_relu")
+@documented(ELEMENTWISE)
 def leaky_relu(input: jax.Array, *, negative_slope: float = 0.01) -> None:
-    """``input`` where it is positive, else ``negative_slope * input``. Needs ``input``."""
+    """Keep the positive elements, and scale the others. The backward needs ``input``.
+
+    Args:
+        negative_slope: What the elements below zero are multiplied by.
+    """
     check_floating("leaky_relu", input=input)
 
 
@@ -78,13 +100,16 @@ def _check_slopes(input: jax.Array, lower: float, upper: float) -> None:
 
 
 @define("rrelu")
+@documented(ELEMENTWISE)
 def rrelu(
     input: jax.Array, noise: jax.Array | None = None, *, lower: float = 1 / 8, upper: float = 1 / 3
 ) -> None:
-    """``input * noise`` in training, with ``noise`` from :func:`rrelu_noise`.
+    """A leaky ReLU whose slopes are random in training. The backward needs ``input`` and ``noise``.
 
-    Without ``noise``, a leaky ReLU whose slope is midway between ``lower`` and ``upper``.
-    Needs ``input`` and ``noise``.
+    Args:
+        noise: In training, the factor for each element, so that the output is ``input * noise``. It
+            is 1 where the input is positive, and elsewhere drawn from ``lower`` to ``upper``.
+        lower, upper: The bounds of the slopes. Without ``noise``, the slope is midway between them.
     """
     _check_slopes(input, lower, upper)
     if noise is not None and noise.shape != input.shape:
@@ -93,7 +118,7 @@ def rrelu(
 
 @jax.jit(static_argnames=("lower", "upper"))
 def rrelu_noise(key: jax.Array, input: jax.Array, *, lower: float, upper: float) -> jax.Array:
-    """Draw the slopes of :func:`rrelu`: 1 where ``input`` is positive, else uniform."""
+    """Draw the slopes of ``rrelu``: 1 where ``input`` is positive, else uniform."""
     _check_slopes(input, lower, upper)
     slopes = jax.random.uniform(key, input.shape, accumulation_dtype(input.dtype), lower, upper)
     return jnp.where(input <= 0, slopes, 1).astype(input.dtype)
@@ -118,6 +143,7 @@ def _rrelu_backward(
 
 
 @define("elu", needs=("input", "output"))
+@documented(ELEMENTWISE)
 def elu(
     input: jax.Array,
     *,
@@ -126,10 +152,17 @@ def elu(
     input_scale: float = 1.0,
     thnn: bool = False,
 ) -> None:
-    """``scale * input`` where positive, else ``scale * alpha * expm1(input_scale * input)``.
+    """The exponential linear unit, with the scales that SELU and CELU need.
 
-    Needs ``input`` and ``output``. With ``thnn``, ``input_scale`` scales positive values too, and
-    the backward reads only ``output``, which may then be passed for both.
+    The output is ``scale * input`` where the input is positive, and elsewhere
+    ``scale * alpha * expm1(input_scale * input)``. The backward needs ``input`` and ``output``.
+
+    Args:
+        alpha: A factor on the negative outputs.
+        scale: A factor on all outputs.
+        input_scale: A factor on the negative inputs, inside the exponential.
+        thnn: Whether to follow THNN. Then ``input_scale`` scales positive values too, and the
+            backward reads only ``output``, which may be passed for both arrays.
     """
     check_floating("elu", input=input)
 
@@ -167,10 +200,13 @@ def _elu_backward(
 
 
 @define("softplus")
+@documented(ELEMENTWISE)
 def softplus(input: jax.Array, *, beta: float = 1.0, threshold: float = 20.0) -> None:
-    """``log(1 + exp(beta * input)) / beta``, or ``input`` once ``beta * input > threshold``.
+    """Compute ``log(1 + exp(beta * input)) / beta``, a smooth ReLU. The backward needs ``input``.
 
-    Needs ``input``.
+    Args:
+        beta: How sharp the bend is.
+        threshold: Where ``beta * input`` is above this, the output is the input itself.
     """
     check_floating("softplus", input=input)
 
@@ -190,8 +226,13 @@ def _softplus_backward(
 
 
 @define("softshrink")
+@documented(ELEMENTWISE)
 def softshrink(input: jax.Array, *, lambd: float = 0.5) -> None:
-    """``input`` moved towards zero by ``lambd``, and no further than zero. Needs ``input``."""
+    """Move each element towards zero, and no further than zero. The backward needs ``input``.
+
+    Args:
+        lambd: How far each element moves. It cannot be negative.
+    """
     check_floating("softshrink", input=input)
     if not lambd >= 0:
         raise ValueError(f"softshrink: lambd must be at least 0, got {lambd}")
@@ -209,7 +250,10 @@ def _softshrink_backward(grad: jax.Array, input: jax.Array, *, lambd: float) -> 
 
 @define("sigmoid", needs=("output",))
 def sigmoid(input: jax.Array) -> None:
-    """``1 / (1 + exp(-input))``. Needs ``output``."""
+    """Compute ``1 / (1 + exp(-input))`` for each element of ``input``.
+
+    The backward needs ``output``.
+    """
     check_floating("sigmoid", input=input)
 
 
@@ -225,7 +269,10 @@ def _sigmoid_backward(grad: jax.Array, output: jax.Array) -> jax.Array:
 
 @define("log_sigmoid")
 def log_sigmoid(input: jax.Array) -> None:
-    """``log(sigmoid(input))``, without overflow. Needs ``input``."""
+    """Compute ``log(sigmoid(input))`` for each element, without overflow.
+
+    The backward needs ``input``.
+    """
     check_floating("log_sigmoid", input=input)
 
 
@@ -241,7 +288,10 @@ def _log_sigmoid_backward(grad: jax.Array, input: jax.Array) -> jax.Array:
 
 @define("tanh", needs=("output",))
 def tanh(input: jax.Array) -> None:
-    """The hyperbolic tangent. Needs ``output``."""
+    """Compute the hyperbolic tangent of each element of ``input``.
+
+    The backward needs ``output``.
+    """
     check_floating("tanh", input=input)
 
 
@@ -257,7 +307,14 @@ def _tanh_backward(grad: jax.Array, output: jax.Array) -> jax.Array:
 
 @define("glu")
 def glu(input: jax.Array, *, dim: int = -1) -> None:
-    """The first half along ``dim``, times the sigmoid of the second half. Needs ``input``."""
+    """Multiply the first half of an array by the sigmoid of its second half.
+
+    The backward needs ``input``.
+
+    Args:
+        input: An array whose size along ``dim`` is even. The output has half that size there.
+        dim: The axis that is split in two.
+    """
     check_floating("glu", input=input)
     if not -input.ndim <= dim < input.ndim or input.shape[dim] % 2:
         raise ValueError(

@@ -1,7 +1,7 @@
 """Joins a forward and a backward into one function that every JAX transform can handle."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from ._linear_map import Arrays, LinearMap, jvp_of_some
+from ._matmul_precision import users_matmul_precision
 from ._meshes import call_sharded, call_sharded_like, vary_like
 
 
@@ -23,19 +24,28 @@ class Pair:
 
     ``backward(inputs, results, grads, moving)`` returns a gradient, or ``None``, for each input
     that ``moving`` numbers. The results after the first ``output_count`` are by-products.
+
+    JAX traces derivatives after the caller's blocks have ended, so the pair keeps the user's
+    matmul precision as it was then, and runs every kernel under that.
     """
 
     name: str
     forward: Callable[..., Arrays]
     backward: Callable[[Arrays, Arrays, Arrays, list[int]], Arrays] | None
     output_count: int
+    precision: str | None = field(default_factory=users_matmul_precision)
 
     def __call__(self, *inputs: jax.Array) -> Arrays:
         return _differentiable(self, False, *vary_like(inputs, inputs))
 
+    def results(self, *inputs: jax.Array) -> Arrays:
+        """Run the forward."""
+        with jax.default_matmul_precision(self.precision):
+            return self.forward(*inputs)
+
     def tangents(self, inputs: Arrays, moving: dict[int, Any], picked: list[int]) -> Arrays:
         """Derive the tangents of the ``picked`` results from the forward."""
-        _, tangents = jvp_of_some(self.forward, inputs, moving)
+        _, tangents = jvp_of_some(self.results, inputs, moving)
         return [tangents[i] for i in picked]
 
     def gradients(
@@ -43,8 +53,10 @@ class Pair:
     ) -> Arrays:
         """Run the backward. What it leaves out is derived from the forward, never taken as zero."""
         assert self.backward is not None
+        with jax.default_matmul_precision(self.precision):
+            returned = self.backward(inputs, results, grads, moving)
         gradients = []
-        for i, gradient in zip(moving, self.backward(inputs, results, grads, moving), strict=True):
+        for i, gradient in zip(moving, returned, strict=True):
             if gradient is None:
                 gradient = self._derived_gradient(inputs, grads, i)
             gradients.append(gradient.astype(inputs[i].dtype))
@@ -52,7 +64,7 @@ class Pair:
 
     def _derived_gradient(self, inputs: Arrays, grads: Arrays, index: int) -> Any:
         def outputs(input: jax.Array) -> Arrays:
-            results = self.forward(*inputs[:index], input, *inputs[index + 1 :])
+            results = self.results(*inputs[:index], input, *inputs[index + 1 :])
             return list(results[: self.output_count])
 
         return jax.vjp(outputs, inputs[index])[1](list(grads))[0]
@@ -80,7 +92,7 @@ class Pair:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _differentiable(pair: Pair, for_backward: bool, *inputs: jax.Array) -> Arrays:
-    return list(call_sharded(pair.forward, inputs))
+    return list(call_sharded(pair.results, inputs))
 
 
 @partial(_differentiable.defjvp, symbolic_zeros=True)

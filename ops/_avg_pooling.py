@@ -4,6 +4,8 @@ Windows are summed one axis at a time. There is no matrix product or running sum
 rounded to TF32, and a NaN stays in its own windows.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -13,6 +15,8 @@ from jax import lax
 from numpy.typing import NDArray
 
 from ._checks import Sizes, as_sizes, check_floating, format_size
+from ._cpu import resizing
+from ._docstrings import documented
 from ._pool_windows import (
     Sliding,
     adaptive_windows,
@@ -22,7 +26,9 @@ from ._pool_windows import (
     sliding_windows,
     tiles,
 )
-from ._registry import define, register
+from ._registry import define, register, register_tuned
+from ._taps import Taps
+from ._texts import POOLING
 
 # A window up to this long is added from strided slices, which XLA's CPU backend runs fastest.
 _MAX_SLICES = 4
@@ -92,6 +98,7 @@ def _average(
 
 
 @define("avg_pool", needs=("input_shape",))
+@documented(POOLING)
 def avg_pool(
     input: jax.Array,
     *,
@@ -103,9 +110,14 @@ def avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> None:
-    """The mean of each window of ``([N,] C, *image)``, where the image has ``spatial_dims`` axes.
+    """Average each window of an image, in any number of dimensions.
 
-    The other settings are those of ``functional.avg_pool2d``. The backward needs ``input_shape``.
+    Without ``ceil_mode``, each side shrinks to
+    ``(size + 2 * padding - kernel_size) // stride + 1``. The backward needs ``input_shape``.
+
+    Args:
+        count_include_pad: Whether the padding counts towards the average, as zeros.
+        divisor_override: A number to divide each window's sum by, in place of its size.
     """
     where = f"avg_pool{spatial_dims}d"
     if input.dtype not in (np.int32, np.int64):
@@ -163,8 +175,9 @@ def _adaptive_lengths(image: tuple[int, ...], counts: tuple[int, ...]) -> list[N
 
 
 @define("adaptive_avg_pool", needs=("input_shape",))
+@documented(POOLING)
 def adaptive_avg_pool(input: jax.Array, *, spatial_dims: int, output_size: Sizes) -> None:
-    """Average the last ``spatial_dims`` axes of ``([N,] C, *image)`` to ``output_size``.
+    """Average an image over windows that are chosen to give an output of ``output_size``.
 
     The backward needs ``input_shape``.
     """
@@ -200,3 +213,38 @@ def _adaptive_avg_pool_backward(
     for axis in range(-1, -spatial_dims - 1, -1):
         grad = _sum_adaptive_windows(grad, axis, input_shape[axis])
     return grad
+
+
+def _averaging_taps(size: int, count: int) -> Taps:
+    starts, lengths = adaptive_windows(size, count)
+    steps = np.arange(lengths.max())[:, None]
+    return Taps(np.minimum(starts + steps, size - 1), (steps < lengths) / lengths, steps < lengths)
+
+
+def _averaging_steps(shape: tuple[int, ...], counts: tuple[int, ...]) -> list[tuple[int, Taps]]:
+    axes = enumerate(counts, len(shape) - len(counts))
+    return [(i, _averaging_taps(shape[i], count)) for i, count in axes if count != shape[i]]
+
+
+def _is_uneven(image: tuple[int, ...], counts: tuple[int, ...]) -> bool:
+    return all(counts) and any(size % count for size, count in zip(image, counts, strict=True))
+
+
+@register_tuned(adaptive_avg_pool, upcast=True)
+def _adaptive_avg_pool_forward_on_cpu(
+    input: jax.Array, *, spatial_dims: int, output_size: Sizes
+) -> jax.Array:
+    counts = as_sizes("adaptive_avg_pool", "output_size", output_size, spatial_dims)
+    if not _is_uneven(input.shape[-spatial_dims:], counts):
+        return _adaptive_avg_pool_forward(input, spatial_dims=spatial_dims, output_size=counts)
+    return resizing.resize(input, _averaging_steps(input.shape, counts))
+
+
+@register_tuned(adaptive_avg_pool, backward=True, upcast=True)
+def _adaptive_avg_pool_backward_on_cpu(
+    grad: jax.Array, *, spatial_dims: int, input_shape: tuple[int, ...]
+) -> jax.Array:
+    if not _is_uneven(input_shape[-spatial_dims:], grad.shape[-spatial_dims:]):
+        return _adaptive_avg_pool_backward(grad, spatial_dims=spatial_dims, input_shape=input_shape)
+    steps = reversed(_averaging_steps(input_shape, grad.shape[-spatial_dims:]))
+    return resizing.resize(grad, [(i, taps.transposed(input_shape[i])) for i, taps in steps])

@@ -1,13 +1,14 @@
-"""Checks of shapes, settings, dtypes and values that many ops share."""
+"""Checks of shapes, settings and dtypes that many ops share."""
+
+from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
 
 Sizes = int | tuple[int, ...]
 
@@ -20,9 +21,14 @@ def format_size(sizes: tuple[int, ...]) -> str:
 def as_sizes(
     where: str, name: str, value: int | Iterable[int], count: int, *, minimum: int | None = None
 ) -> tuple[int, ...]:
-    """Return ``count`` integers, given that many, or one that stands for all.
+    """Turn an argument such as ``stride`` into a tuple of integers, or raise if it is not valid.
 
-    ``where`` and ``name`` are the function and the argument that an error names.
+    Args:
+        where: The name of the function, with which an error starts.
+        name: The name of the argument, for an error.
+        value: ``count`` integers, or one that stands for all.
+        count: How many integers to return.
+        minimum: The least value that is allowed, if there is one.
 
     >>> as_sizes("conv2d", "stride", 2, 2, minimum=1)
     (2, 2)
@@ -42,7 +48,13 @@ def as_sizes(
 
 
 def is_batched(where: str, input: jax.Array, spatial_dims: int) -> bool:
-    """Tell ``(N, C, *spatial)`` from ``(C, *spatial)``, and refuse any other rank."""
+    """Return True for ``(N, C, *spatial)`` and False for ``(C, *spatial)``. Other ranks raise.
+
+    Args:
+        where: The name of the function, with which an error starts.
+        input: The array to look at.
+        spatial_dims: How many spatial axes it must have.
+    """
     if input.ndim not in (spatial_dims + 1, spatial_dims + 2):
         axes = {1: "L", 2: "H, W", 3: "D, H, W"}.get(spatial_dims, f"{spatial_dims} more axes")
         raise ValueError(
@@ -52,7 +64,12 @@ def is_batched(where: str, input: jax.Array, spatial_dims: int) -> bool:
 
 
 def check_floating(where: str, **arrays: jax.Array | None) -> None:
-    """Refuse any of the named arrays that is not floating-point. ``None`` passes."""
+    """Raise ``TypeError`` if an array is not floating-point.
+
+    Args:
+        where: The name of the function, with which the error starts.
+        arrays: The arrays, under the names that the error is to use. None passes.
+    """
     for name, array in arrays.items():
         if array is not None and not jnp.issubdtype(array.dtype, jnp.floating):
             raise TypeError(
@@ -62,7 +79,12 @@ def check_floating(where: str, **arrays: jax.Array | None) -> None:
 
 
 def check_same_dtype(where: str, **arrays: jax.Array | None) -> None:
-    """Refuse named arrays that differ in dtype. ``None`` passes."""
+    """Raise ``TypeError`` if some arrays differ in dtype.
+
+    Args:
+        where: The name of the function, with which the error starts.
+        arrays: The arrays, under the names that the error is to use. None passes.
+    """
     dtypes = {name: array.dtype for name, array in arrays.items() if array is not None}
     if len(set(dtypes.values())) > 1:
         found = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
@@ -80,51 +102,25 @@ def check_factors(where: str, **arrays: jax.Array | None) -> None:
 
 
 def accumulation_dtype(dtype: jax.typing.DTypeLike) -> np.dtype[Any]:
-    """Return float32 for a narrower floating-point dtype, and any other dtype as it is."""
+    """Return the dtype to sum in: float32 for a narrower float, and otherwise ``dtype`` itself."""
     dtype = np.dtype(dtype)
     is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
     return np.dtype(np.float32) if is_narrow else dtype
 
 
 def widen(array: jax.Array) -> jax.Array:
-    """Return ``array`` in its :func:`accumulation_dtype`."""
+    """Return ``array`` in its ``accumulation_dtype``."""
     return array.astype(accumulation_dtype(array.dtype))
 
 
-class _Spanning:
-    """An array that spans processes. It is gathered only if a check reads its values."""
-
-    def __init__(self, array: jax.Array) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        with jax.core.eval_context():
-            return np.asarray(process_allgather(self._array, tiled=True), dtype)
-
-
-def check_values(check: Callable[..., None], /, *arrays: Any, **settings: Any) -> None:
-    """Call ``check(*arrays, **settings)`` if the values are known: eagerly, and in an eager grad.
-
-    ``check`` should look at them through ``np.asarray``. Under ``jit`` and ``vmap`` it is not
-    called, so the computation must also mark bad values, with :func:`nan_where`.
-    """
-    known = []
-    for array in arrays:
-        if isinstance(array, jax.core.Tracer):
-            array = array.to_concrete_value()
-            if array is None:
-                return
-        if isinstance(array, jax.Array) and not array.is_fully_addressable:
-            array = _Spanning(array)
-        known.append(array)
-    check(*known, **settings)
-
-
 def nan_where(bad: jax.Array, array: jax.Array) -> jax.Array:
-    """Return ``array`` with NaN where ``bad`` holds, in its gradient too."""
+    """Mark values as bad where an error cannot be raised, as under plain ``jax.jit``.
+
+    Args:
+        bad: Booleans that broadcast to the array's shape.
+        array: A floating-point array. It is returned with NaN where ``bad`` is true, and so is its
+            gradient.
+    """
     factor = jnp.where(bad, jnp.nan, 1).astype(array.dtype)
     # XLA turns a product with a mask into a select, which would drop the NaN.
     return array * factor - (1 - factor)

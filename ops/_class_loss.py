@@ -1,18 +1,30 @@
 """Losses whose targets are class indices. Each takes a ``reduction``: "none", "mean" or "sum"."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._checks import check_floating, check_same_dtype, check_values, nan_where
+from ._checks import check_floating, check_same_dtype, nan_where
+from ._docstrings import documented
 from ._reduction import check_reduction, reduce_loss, spread_gradient
 from ._registry import define, register
+from ._texts import REDUCTION
+from ._values import check_values, detected_by
 
 Shape = tuple[int, ...]
 
 
+def _is_no_class(target: jax.Array, *, classes: int, allowed: int | None, where: str = "") -> Any:
+    target = _signed(target)
+    is_outside = (target < 0) | (target >= classes)
+    return is_outside if allowed is None else is_outside & (target != allowed)
+
+
+@detected_by(_is_no_class)
 def _check_range(target: jax.Array, *, where: str, classes: int, allowed: int | None) -> None:
     values = np.asarray(target)
     outside = values[((values < 0) | (values >= classes)) & (values != allowed)]
@@ -39,10 +51,13 @@ def _class_axis(shape: Shape) -> int:
 def check_class_targets(
     where: str, shape: Shape, target: jax.Array, ignore_index: int | None = None
 ) -> None:
-    """Check the class indices for scores of ``shape``: ``(C,)``, ``(N, C)`` or ``(N, C, ...)``.
+    """Check the class indices for scores of ``shape``: ``(C,)``, ``(N, C)`` or ``(N, C, ...)``."""
+    _check_target_type(where, shape, target)
+    classes = shape[_class_axis(shape)]
+    check_values(_check_range, target, where=where, classes=classes, allowed=ignore_index)
 
-    Their values are checked too, if they are known.
-    """
+
+def _check_target_type(where: str, shape: Shape, target: jax.Array) -> None:
     axis = _class_axis(shape)
     if not shape or shape[axis] == 0:
         raise ValueError(
@@ -55,7 +70,6 @@ def check_class_targets(
             f"indices of shape {expected}, got target of shape {target.shape}"
         )
     _check_integer(where, target)
-    check_values(_check_range, target, where=where, classes=shape[axis], allowed=ignore_index)
 
 
 def _check_scores(
@@ -64,7 +78,7 @@ def _check_scores(
     check_reduction(where, reduction)
     check_floating(where, input=input)
     check_same_dtype(where, input=input, weight=weight)
-    check_class_targets(where, input.shape, target)
+    _check_target_type(where, input.shape, target)
     classes = input.shape[_class_axis(input.shape)]
     if weight is not None and weight.shape != (classes,):
         raise ValueError(
@@ -110,6 +124,11 @@ def _target_mask(shape: Shape, target: jax.Array) -> jax.Array:
     return jax.lax.broadcasted_iota(target.dtype, shape, axis) == nearest
 
 
+def _has_no_score(input: jax.Array, target: jax.Array, *, ignore_index: int | None = None) -> Any:
+    return _is_no_class(target, classes=input.shape[_class_axis(input.shape)], allowed=ignore_index)
+
+
+@detected_by(_has_no_score)
 def _check_nll_values(input: jax.Array, target: jax.Array, *, ignore_index: int) -> None:
     check_class_targets("nll_loss", input.shape, target, ignore_index)
 
@@ -120,6 +139,7 @@ def _check_nll_values(input: jax.Array, target: jax.Array, *, ignore_index: int)
     needs=("input", "target", "weight", "total_weight"),
     check_values=_check_nll_values,
 )
+@documented(REDUCTION)
 def nll_loss(
     input: jax.Array,
     target: jax.Array,
@@ -129,11 +149,18 @@ def nll_loss(
     ignore_index: int = -100,
     thnn: bool = False,
 ) -> None:
-    """``-weight[target] * input[n, target, ...]``, for input ``(C,)`` or ``(N, C, ...)``.
+    """The negative log likelihood ``-weight[target] * input[n, target, ...]`` of each target.
 
-    Returns the loss and ``total_weight``, the summed weight of the targets other than
-    ``ignore_index``. The mean divides by that; if it is 0 the mean is NaN, or with ``thnn=True``
-    it is 0. The backward needs ``input``, ``target``, ``weight`` and ``total_weight``.
+    It returns the loss and ``total_weight``, the summed weight of the targets that are not ignored,
+    by which the mean divides. The backward needs ``input``, ``target``, ``weight`` and
+    ``total_weight``.
+
+    Args:
+        input: Log probabilities of ``C`` classes, of shape ``(C,)`` or ``(N, C, ...)``.
+        target: Class indices, in the shape of ``input`` without its class axis.
+        weight: ``(C,)``, a weight for each class. By default all are 1.
+        ignore_index: A target with this value adds nothing to the loss or the gradient.
+        thnn: Whether the mean for a total weight of 0 is 0, as in THNN. Otherwise it is NaN.
     """
     _check_scores("nll_loss", input, target, weight, reduction)
 
@@ -188,11 +215,13 @@ def _nll_backward(
     return jnp.where(_target_mask(input.shape, target), slopes, 0)
 
 
+@detected_by(_has_no_score)
 def _check_multi_margin_values(input: jax.Array, target: jax.Array) -> None:
     check_class_targets("multi_margin_loss", input.shape, target)
 
 
 @define("multi_margin_loss", check_values=_check_multi_margin_values)
+@documented(REDUCTION)
 def multi_margin_loss(
     input: jax.Array,
     target: jax.Array,
@@ -202,10 +231,17 @@ def multi_margin_loss(
     margin: float = 1.0,
     reduction: str = "mean",
 ) -> None:
-    """``weight[y] / C`` times the sum over ``i != y`` of ``max(0, margin - x[y] + x[i]) ** p``.
+    """A hinge loss that asks the right class to score higher than each of the others.
 
-    The input is ``(N, C)`` or ``(C,)``, the target ``(N,)`` or ``()``, and ``p`` is 1 or 2. The
-    backward needs all the inputs.
+    For the scores ``x`` and the target ``y``, it is ``weight[y] / C`` times the sum over ``i != y``
+    of ``max(0, margin - x[y] + x[i]) ** p``. The backward needs all the inputs.
+
+    Args:
+        input: The scores of ``C`` classes, of shape ``(N, C)`` or ``(C,)``.
+        target: Class indices, of shape ``(N,)`` or ``()``.
+        weight: ``(C,)``, a weight for each class. By default all are 1.
+        p: The power, 1 or 2.
+        margin: The lead at which another class stops adding to the loss.
     """
     _check_rows("multi_margin_loss", input)
     _check_scores("multi_margin_loss", input, target, weight, reduction)
@@ -253,6 +289,7 @@ def _multi_margin_backward(
     return slopes * grad[..., None] / input.shape[-1]
 
 
+@detected_by(lambda target: _is_no_class(target, classes=target.shape[-1], allowed=-1))
 def _check_multilabel_values(target: jax.Array) -> None:
     _check_range(target, where="multilabel_margin_loss", classes=target.shape[-1], allowed=-1)
 
@@ -263,12 +300,18 @@ def _check_multilabel_values(target: jax.Array) -> None:
     needs=("input", "target", "is_target"),
     check_values=_check_multilabel_values,
 )
+@documented(REDUCTION)
 def multilabel_margin_loss(input: jax.Array, target: jax.Array, *, reduction: str = "mean") -> None:
-    """``1 / C`` times the sum of ``max(0, 1 - x[y] + x[i])`` over labels y and other classes i.
+    """A hinge loss for samples that each belong to several classes.
 
-    Input and target are both ``(N, C)`` or ``(C,)``, and a row's labels end at its first -1.
-    Returns the loss and ``is_target``, which is true at the labels' classes. The backward needs
-    ``input``, ``target`` and ``is_target``, which it takes in any dtype.
+    For the scores ``x``, it is ``1 / C`` times the sum of ``max(0, 1 - x[y] + x[i])`` over the
+    labels ``y`` and the other classes ``i``. It returns the loss and ``is_target``, which is true
+    at the labels' classes. The backward needs ``input``, ``target`` and ``is_target``, which it
+    takes in any dtype.
+
+    Args:
+        input: The scores of ``C`` classes, of shape ``(N, C)`` or ``(C,)``.
+        target: Class indices in the same shape. A row's labels end at its first -1.
     """
     where = "multilabel_margin_loss"
     check_reduction(where, reduction)

@@ -3,6 +3,7 @@
 A transposed convolution's forward is the input gradient of a plain one, and the other way round.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 from jax import lax
 
 from ._checks import accumulation_dtype
+from ._cuda.choice import in_place_of
 from ._geometry import Geometry
-from ._meshes import is_partitioned
+from ._matmul_precision import users_matmul_precision
+from ._meshes import call_on_parts_of_batch, is_partitioned
 
 
 def _channels_last(
@@ -52,12 +55,10 @@ def _product(lhs: jax.Array, rhs: jax.Array, over_batch: bool = False, **options
 
 def _grouped_product(lhs: jax.Array, rhs: jax.Array, groups: int, **options: Any) -> jax.Array:
     """``_product`` in groups. On a mesh XLA would gather the batch, unless they are depthwise."""
-    if groups == 1 or rhs.shape[1] == 1 or not lhs.size or not is_partitioned(lhs):
-        return _product(lhs, rhs, feature_group_count=groups, **options)
-    inputs = lhs.reshape(lhs.shape[0], groups, -1, *lhs.shape[2:]).swapaxes(0, 1)
-    weights = rhs.reshape(groups, -1, *rhs.shape[1:])
-    outputs: jax.Array = lax.map(lambda pair: _product(*pair, **options), (inputs, weights))
-    return outputs.swapaxes(0, 1).reshape(lhs.shape[0], rhs.shape[0], *outputs.shape[3:])
+    product: Callable[..., jax.Array] = partial(_product, feature_group_count=groups, **options)
+    if groups == 1 or rhs.shape[1] == 1 or not lhs.size or not is_partitioned(lhs, rhs):
+        return product(lhs, rhs)
+    return call_on_parts_of_batch(product, lhs, rhs, is_summed=False)
 
 
 def gather(image: jax.Array, weight: jax.Array, geometry: Geometry) -> jax.Array:
@@ -89,28 +90,47 @@ def spread(
     )
 
 
-def _may_miscount_batch_groups() -> bool:
-    """On a 2x2 mesh, JAX 0.10 doubles a convolution that has ``batch_group_count``."""
-    return jax.__version_info__ < (0, 12, 1) and jax.device_count() >= 4
-
-
 def weight_gradient(image: jax.Array, values: jax.Array, geometry: Geometry) -> jax.Array:
     """Sum the windows, each times its position's value, over the positions and the batch."""
-    if geometry.groups > 1 and is_partitioned(image):
-        # XLA gathers the batch of a grouped convolution that sums over it.
-        each = jax.vmap(partial(_sum_windows, geometry=geometry, grouping="feature_group_count"))
-        return each(image[:, None], values[:, None]).sum(0)
-    by_feature = geometry.groups > 1 and _may_miscount_batch_groups()
-    grouping = "feature_group_count" if by_feature else "batch_group_count"
-    return _sum_windows(image, values, geometry, grouping)
+    if geometry.groups == 1:
+        return _sum_windows(image, values, geometry, "batch_group_count")
+    on_one_device = partial(_grouped_weight_gradient, geometry=geometry)
+    if not image.size or not is_partitioned(image, values):
+        return on_one_device(image, values)
+    # XLA gathers the batch of a grouped convolution that sums over it.
+    return call_on_parts_of_batch(on_one_device, image, values, is_summed=True)
+
+
+def _grouped_weight_gradient(image: jax.Array, values: jax.Array, geometry: Geometry) -> jax.Array:
+    """cuDNN has a kernel for the form with batch groups, and none for the other."""
+    by_feature, by_batch = (
+        partial(_sum_windows, geometry=geometry, grouping=f"{axis}_group_count")
+        for axis in ("feature", "batch")
+    )
+    if jax.__version_info__ >= (0, 12, 1):
+        # A CPU multiplies all batch groups with each other and masks that, which spreads a NaN.
+        result: jax.Array = lax.platform_dependent(image, values, cpu=by_feature, default=by_batch)
+        return result
+
+    # An older XLA doubles batch groups on a 2x2 mesh, which may be unknown until lowering.
+    def for_cudnn(image: jax.Array, values: jax.Array) -> list[jax.Array]:
+        mapped = by_batch
+        for _ in range(image.ndim - 2 - len(geometry.stride)):
+            mapped = jax.vmap(mapped)
+        with jax.default_matmul_precision(precision):
+            return [mapped(image, values)]
+
+    precision = users_matmul_precision()
+    chosen: list[jax.Array] = in_place_of([by_feature(image, values)], for_cudnn, [image, values])
+    return chosen[0]
 
 
 def _sum_windows(
     image: jax.Array, values: jax.Array, geometry: Geometry, grouping: str
 ) -> jax.Array:
     if grouping == "feature_group_count":
-        grouped = image.reshape(len(image), geometry.groups, -1, *image.shape[2:]).swapaxes(0, 1)
-        image = grouped.reshape(-1, *grouped.shape[2:])
+        grouped = image.reshape(image.shape[0], geometry.groups, -1, *image.shape[2:])
+        image = lax.collapse(grouped.swapaxes(0, 1), 0, 2)
     return _product(
         image,
         values,

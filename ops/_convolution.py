@@ -1,5 +1,7 @@
 """Convolution and its transpose, in any number of dimensions."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -13,8 +15,10 @@ from . import _conv_products
 from ._checks import Sizes, accumulation_dtype, as_sizes, check_factors, format_size, is_batched
 from ._cpu import convolution as cpu_products
 from ._cpu.fences import written_out
+from ._docstrings import documented
 from ._geometry import Geometry, spans
 from ._registry import define, register, register_tuned
+from ._texts import WINDOWS
 
 Padding = str | int | tuple[int, ...] | tuple[tuple[int, int], ...]
 Gradients = tuple[jax.Array | None, ...]
@@ -144,7 +148,8 @@ def _backward(
     )
 
 
-@define("convolution", needs=("input", "weight"))
+@define("convolution", needs=("input", "weight"), precision="high")
+@documented(WINDOWS)
 def convolution(
     input: jax.Array,
     weight: jax.Array,
@@ -155,9 +160,16 @@ def convolution(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> None:
-    """Slide ``weight``, of shape ``(out, in / groups, *window)``, over ``([N,] in, *image)``.
+    """Slide filters over an image with as many dimensions as the filters have.
 
-    ``padding`` is sizes, a ``(before, after)`` pair for each axis, ``"same"`` or ``"valid"``.
+    The output is ``(N, out, *positions)``, where each side has shrunk to ``(size + 2 * padding -
+    dilation * (window - 1) - 1) // stride + 1``. The backward needs ``input`` and ``weight``.
+
+    Args:
+        input: ``(N, in, *image)``, or ``(in, *image)`` for an output without ``N``.
+        weight: The filters, of shape ``(out, in / groups, *window)``.
+        padding: The zeros around the image: one int, one for each axis, a ``(before, after)`` pair
+            for each axis, ``"same"`` or ``"valid"``.
     """
     image = _check_arrays(input, weight, bias, groups, transposed=False)
     geometry = _geometry(weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
@@ -183,7 +195,8 @@ def _convolution_forward(
     )
 
 
-@define("convolution_transpose", needs=("input", "weight"))
+@define("convolution_transpose", needs=("input", "weight"), precision="high")
+@documented(WINDOWS)
 def convolution_transpose(
     input: jax.Array,
     weight: jax.Array,
@@ -195,9 +208,16 @@ def convolution_transpose(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> None:
-    """The transpose of ``convolution``, with ``weight`` of shape ``(in, out / groups, *window)``.
+    """The transpose of ``convolution``, in which each input element adds a window to the output.
 
-    ``padding`` crops both ends of the output, and ``output_padding`` extends its far end.
+    The output has ``out`` channels, and each side grows to ``(size - 1) * stride - 2 * padding +
+    dilation * (window - 1) + output_padding + 1``. The backward needs ``input`` and ``weight``.
+
+    Args:
+        input: ``(N, in, *image)`` or ``(in, *image)``.
+        weight: The filters, of shape ``(in, out / groups, *window)``.
+        padding: How much is cropped from both ends of each axis of the output.
+        output_padding: How much is added to the far end of each axis of the output.
     """
     image = _check_arrays(input, weight, bias, groups, transposed=True)
     # _geometry would read None as "not transposed".

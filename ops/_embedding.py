@@ -1,5 +1,7 @@
 """Looking up rows of a table, one by one or in bags."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -8,6 +10,7 @@ import numpy as np
 
 from ._checks import accumulation_dtype, check_floating, check_same_dtype, nan_where
 from ._registry import define, register
+from ._values import detected_by
 
 _BAG_MODES = ("sum", "mean", "max")
 
@@ -32,6 +35,7 @@ def _check_lookup(where: str, input: jax.Array, weight: jax.Array, padding_idx: 
         )
 
 
+@detected_by(lambda input, weight: (input < 0) | (input >= len(weight)))
 def _check_indices(input: Any, weight: Any) -> None:
     indices, rows = np.asarray(input), len(weight)
     outside = indices[(indices < 0) | (indices >= rows)]
@@ -78,10 +82,15 @@ def embedding(
     padding_idx: int | None = None,
     scale_grad_by_freq: bool = False,
 ) -> None:
-    """``weight[input]``. The backward needs ``input`` and ``weight_shape``.
+    """Look up rows of a table: ``weight[input]``, of shape ``(*input.shape, features)``.
 
-    The settings change only the gradient: row ``padding_idx`` gets none, and with
-    ``scale_grad_by_freq`` that of each row is divided by the number of times it was read.
+    The settings change only the gradient. The backward needs ``input`` and ``weight_shape``.
+
+    Args:
+        input: Integer indices, of any shape. One that is out of range raises.
+        weight: The table, of shape ``(rows, features)``.
+        padding_idx: A row that gets no gradient.
+        scale_grad_by_freq: Whether each row's gradient is divided by how often it was read.
     """
     _check_lookup("embedding", input, weight, padding_idx)
 
@@ -110,8 +119,8 @@ def _are_offsets_bad(offsets: Any, length: int) -> Any:
     return (offsets[:1] != 0).any() | goes_back | (offsets > length).any()
 
 
-def _check_bag_values(input: Any, weight: Any, offsets: Any) -> None:
-    _check_indices(input, weight)
+@detected_by(lambda input, offsets: offsets is not None and _are_offsets_bad(offsets, len(input)))
+def _check_offsets(input: Any, offsets: Any) -> None:
     if offsets is not None and _are_offsets_bad(np.asarray(offsets), len(input)):
         raise ValueError(
             f"embedding_bag: offsets must start at 0, never fall, and not pass the {len(input)} "
@@ -119,7 +128,7 @@ def _check_bag_values(input: Any, weight: Any, offsets: Any) -> None:
         )
 
 
-@define("embedding_bag", check_values=_check_bag_values)
+@define("embedding_bag", check_values=(_check_indices, _check_offsets))
 def embedding_bag(
     input: jax.Array,
     weight: jax.Array,
@@ -131,10 +140,22 @@ def embedding_bag(
     padding_idx: int | None = None,
     scale_grad_by_freq: bool = False,
 ) -> None:
-    """The sum, mean or max of the rows of ``weight`` in each bag. The backward needs every input.
+    """Look up rows of a table in bags, and reduce each bag to one row.
 
-    A bag is a row of a 2-D ``input``, or the part of a 1-D one from an offset to the next.
-    ``padding_idx`` is left out of every bag, and an empty bag gives zeros.
+    The output is ``(bags, features)``, and an empty bag gives zeros. The backward needs every
+    input.
+
+    Args:
+        input: Integer indices: a matrix with one bag in each row, or a vector of all the bags.
+        weight: The table, of shape ``(rows, features)``.
+        offsets: For a vector of indices, the position at which each bag starts.
+        per_sample_weights: A factor for each index, in the shape of ``input``. It needs
+            ``mode="sum"``.
+        mode: How a bag is reduced: ``"sum"``, ``"mean"`` or ``"max"``.
+        include_last_offset: Whether the last offset is the end of the last bag, and starts none.
+        padding_idx: An index that is left out of every bag.
+        scale_grad_by_freq: Whether each row's gradient is divided by how often it was read. It is
+            refused with ``mode="max"``.
     """
     _check_lookup("embedding_bag", input, weight, padding_idx)
     check_floating("embedding_bag", weight=weight)

@@ -1,5 +1,7 @@
 """Sampling an image or a volume at given positions."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math
@@ -25,9 +27,19 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool = False,
 ) -> None:
-    """Sample ``(N, C, [D,] H, W)`` at the ``(x, y[, z])`` that fill the last axis of ``grid``.
+    """Sample an image or a volume at given positions, between its elements too.
 
-    The input spans -1 to 1. The backward needs ``input`` and ``grid``.
+    The output is ``(N, C, H_out, W_out)``, or ``(N, C, D_out, H_out, W_out)`` for a volume. The
+    backward needs ``input`` and ``grid``.
+
+    Args:
+        input: ``(N, C, H, W)`` or ``(N, C, D, H, W)``.
+        grid: The positions: ``(N, H_out, W_out, 2)`` with ``(x, y)`` in the last axis, or
+            ``(N, D_out, H_out, W_out, 3)`` with ``(x, y, z)``. The input spans -1 to 1.
+        mode: ``"bilinear"``, ``"nearest"`` or, for an image only, ``"bicubic"``.
+        padding_mode: What lies outside the input: ``"zeros"``, ``"border"`` or ``"reflection"``.
+        align_corners: Whether -1 and 1 are the centres of the outermost elements, or else their
+            outer edges.
     """
     if mode not in _MODES:
         raise ValueError(f"grid_sample: mode must be one of {_MODES}, got {mode!r}")
@@ -61,7 +73,11 @@ class _Axis:
         if self.align_corners:
             position = (coordinate + 1) * ((self.size - 1) / 2)
         else:
-            position = (coordinate + 1) * (self.size / 2) - 0.5
+            # XLA works the position out anew for the indices and for the weights, and may fuse the
+            # product and the sum in only one. Next to a whole number the two would then be a pixel
+            # apart. The `where` changes no value, but keeps the product rounded.
+            scaled = (coordinate + 1) * (self.size / 2)
+            position = jnp.where(jnp.isinf(coordinate), coordinate, scaled) - 0.5
         if mode != "bicubic":
             position = self._padded(position)
         if mode == "nearest":

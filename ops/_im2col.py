@@ -1,6 +1,9 @@
 """Lays the windows of an image out as columns, and adds such columns back into an image."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,8 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._checks import Sizes, as_sizes, check_floating, format_size, is_batched
+from ._cpu import columns as on_cpu
+from ._docstrings import documented
 from ._geometry import Geometry
-from ._registry import define, register
+from ._registry import define, register, register_tuned
+from ._texts import WINDOWS
 
 
 def _check_dtype(where: str, input: jax.Array) -> None:
@@ -77,6 +83,7 @@ def _to_image(columns: jax.Array, geometry: Geometry, size: tuple[int, ...]) -> 
 
 
 @define("im2col", needs=("input_shape",))
+@documented(WINDOWS)
 def im2col(
     input: jax.Array,
     *,
@@ -85,7 +92,14 @@ def im2col(
     padding: Sizes = 0,
     stride: Sizes = 1,
 ) -> None:
-    """Turn ``([N,] C, H, W)`` into ``([N,] C * window, positions)``."""
+    """Lay each window of an image out as a column.
+
+    The output is ``(N, C * window, positions)``, for that many elements in a window and that many
+    windows. The backward needs ``input_shape``.
+
+    Args:
+        input: ``(N, C, H, W)``, or ``(C, H, W)`` for an output without ``N``.
+    """
     _check_dtype("unfold", input)
     batched = is_batched("unfold", input, 2)
     if 0 in input.shape[batched:]:
@@ -96,19 +110,8 @@ def im2col(
     _positions("unfold", geometry, input.shape[-2:])
 
 
-@register(im2col)
-def _im2col_forward(input: jax.Array, **settings: Any) -> jax.Array:
-    return _to_columns(input, _geometry("unfold", **settings))
-
-
-@register(im2col, backward=True, upcast=True)
-def _im2col_backward(
-    grad: jax.Array, *, input_shape: tuple[int, ...], wanted: tuple[str, ...], **settings: Any
-) -> jax.Array:
-    return _to_image(grad, _geometry("unfold", **settings), input_shape[-2:])
-
-
 @define("col2im", needs=())
+@documented(WINDOWS)
 def col2im(
     input: jax.Array,
     *,
@@ -118,7 +121,15 @@ def col2im(
     padding: Sizes = 0,
     stride: Sizes = 1,
 ) -> None:
-    """Add ``([N,] C * window, positions)`` into ``([N,] C, *output_size)``."""
+    """Add columns into the windows of an image, which is the transpose of ``im2col``.
+
+    The output is ``(N, C, *output_size)``. The backward needs only the output's gradient.
+
+    Args:
+        input: ``(N, C * window, positions)``, for that many elements in a window and that many
+            windows. Without ``N``, the output has none either.
+        output_size: The image's height and width.
+    """
     _check_dtype("fold", input)
     geometry = _geometry(
         "fold", kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
@@ -135,14 +146,42 @@ def col2im(
         )
 
 
-@register(col2im, upcast=True)
-def _col2im_forward(input: jax.Array, *, output_size: Sizes, **settings: Any) -> jax.Array:
-    size = as_sizes("fold", "output_size", output_size, 2)
-    return _to_image(input, _geometry("fold", **settings), size)
+def _to_columns_on_cpu(image: jax.Array, geometry: Geometry) -> jax.Array:
+    return (on_cpu.to_columns if on_cpu.suits(geometry) else _to_columns)(image, geometry)
 
 
-@register(col2im, backward=True)
-def _col2im_backward(
-    grad: jax.Array, *, output_size: Sizes, wanted: tuple[str, ...], **settings: Any
-) -> jax.Array:
-    return _to_columns(grad, _geometry("fold", **settings))
+def _to_image_on_cpu(columns: jax.Array, geometry: Geometry, size: tuple[int, ...]) -> jax.Array:
+    is_suited = on_cpu.suits(geometry) and columns.dtype != bool
+    return (on_cpu.to_image if is_suited else _to_image)(columns, geometry, size)
+
+
+def _register_kernels(
+    add: Callable[..., Any],
+    to_columns: Callable[[jax.Array, Geometry], jax.Array],
+    to_image: Callable[[jax.Array, Geometry, tuple[int, ...]], jax.Array],
+) -> None:
+    def unfold(input: jax.Array, **settings: Any) -> jax.Array:
+        return to_columns(input, _geometry("unfold", **settings))
+
+    def unfold_backward(
+        grad: jax.Array, *, input_shape: tuple[int, ...], wanted: tuple[str, ...], **settings: Any
+    ) -> jax.Array:
+        return to_image(grad, _geometry("unfold", **settings), input_shape[-2:])
+
+    def fold(input: jax.Array, *, output_size: Sizes, **settings: Any) -> jax.Array:
+        size = as_sizes("fold", "output_size", output_size, 2)
+        return to_image(input, _geometry("fold", **settings), size)
+
+    def fold_backward(
+        grad: jax.Array, *, output_size: Sizes, wanted: tuple[str, ...], **settings: Any
+    ) -> jax.Array:
+        return to_columns(grad, _geometry("fold", **settings))
+
+    add(im2col)(unfold)
+    add(im2col, backward=True, upcast=True)(unfold_backward)
+    add(col2im, upcast=True)(fold)
+    add(col2im, backward=True)(fold_backward)
+
+
+_register_kernels(register, _to_columns, _to_image)
+_register_kernels(register_tuned, _to_columns_on_cpu, _to_image_on_cpu)

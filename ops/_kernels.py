@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from ._checks import widen
+from ._matmul_precision import torch_precision
 from ._meshes import is_partitioned
 from ._schema import Direction, Schema, Settings
 
@@ -73,9 +74,11 @@ class Kernels:
             )
         if direction in self.tuned and _is_worth_tuning(arrays):
             branches.setdefault("cpu", partial(run, self.tuned[direction]))
-        if list(branches) == ["default"]:
-            return branches["default"](*arrays)
-        return list(jax.lax.platform_dependent(*arrays, **branches))
+        dtype = next((x.dtype for x in jax.tree.leaves(arrays) if _is_floating(x)), jnp.float32)
+        with torch_precision(dtype, self.schema.precision):
+            if list(branches) == ["default"]:
+                return branches["default"](*arrays)
+            return list(jax.lax.platform_dependent(*arrays, **branches))
 
     def _run_forward(self, settings: Settings, kernel: Kernel, *inputs: Any) -> list[jax.Array]:
         names = self.schema.results

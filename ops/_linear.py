@@ -1,6 +1,10 @@
 """The maps of fully connected layers."""
 
+from __future__ import annotations
+
 import math
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +19,13 @@ _LARGE_WEIGHT = 2**18
 
 @define("linear", needs=("input", "weight"))
 def linear(input: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -> None:
-    """``input @ weight.T + bias``, for shapes ``(..., in)``, ``(out, in)`` and ``(out,)``."""
+    """Compute ``input @ weight.T + bias``. The backward needs ``input`` and ``weight``.
+
+    Args:
+        input: ``(..., in)``, which gives an output of shape ``(..., out)``.
+        weight: ``(out, in)``.
+        bias: ``(out,)``, or None for no bias.
+    """
     check_factors("linear", input=input, weight=weight, bias=bias)
     if weight.ndim != 2:
         raise ValueError(f"linear: weight must have shape (out, in), got {weight.shape}")
@@ -31,9 +41,16 @@ def linear(input: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -
 @register(linear)
 def _linear_forward(input: jax.Array, weight: jax.Array, bias: jax.Array | None) -> jax.Array:
     # Not `upcast`: accelerators multiply narrow operands faster, and still add in float32.
-    wide = accumulation_dtype(input.dtype)
-    output = jnp.tensordot(input, weight, (-1, 1), preferred_element_type=wide)
-    return _add_bias(output, bias).astype(input.dtype)
+    def into(dtype: Any, input: jax.Array, weight: jax.Array, bias: jax.Array | None) -> jax.Array:
+        output = jnp.tensordot(input, weight, (-1, 1), preferred_element_type=dtype)
+        return _add_bias(output, bias).astype(input.dtype)
+
+    wide, narrow = (partial(into, x) for x in (accumulation_dtype(input.dtype), input.dtype))
+    if accumulation_dtype(input.dtype) == input.dtype:
+        return wide(input, weight, bias)
+    # A GPU would write out a float32 product, of twice the size, only to add the bias.
+    output: jax.Array = jax.lax.platform_dependent(input, weight, bias, cuda=narrow, default=wide)
+    return output
 
 
 def _add_bias(output: jax.Array, bias: jax.Array | None) -> jax.Array:
@@ -68,7 +85,15 @@ def _linear_backward(grad: jax.Array, input: jax.Array, weight: jax.Array) -> tu
 def bilinear(
     input1: jax.Array, input2: jax.Array, weight: jax.Array, bias: jax.Array | None = None
 ) -> None:
-    """``input1 @ weight[k] @ input2 + bias[k]`` for each k; ``weight`` is ``(out, in1, in2)``."""
+    """Compute ``input1 @ weight[k] @ input2 + bias[k]`` for each output feature ``k``.
+
+    The output is ``(..., out)``. The backward needs ``input1``, ``input2`` and ``weight``.
+
+    Args:
+        input1, input2: ``(..., in1)`` and ``(..., in2)``, with the same leading axes.
+        weight: ``(out, in1, in2)``.
+        bias: ``(out,)``, or None for no bias.
+    """
     check_factors("bilinear", input1=input1, input2=input2, weight=weight, bias=bias)
     if weight.ndim != 3:
         raise ValueError(f"bilinear: weight must have shape (out, in1, in2), got {weight.shape}")

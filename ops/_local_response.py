@@ -1,5 +1,7 @@
 """Local response normalisation, across the channels of ``(N, C, ...)`` arrays."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
@@ -17,12 +19,19 @@ def cross_map_lrn(
     k: float = 1.0,
     thnn: bool = False,
 ) -> None:
-    """``input / (k + alpha * m) ** beta``, where ``m`` is the mean square of ``size`` channels.
+    """Local response normalisation: compute ``input / (k + alpha * m) ** beta``.
 
-    The window is centred, and reaches further back if ``size`` is even. Needs ``input``.
+    Here ``m`` is the mean square over a window of neighbouring channels. The backward needs
+    ``input``.
 
-    ``thnn`` gives the numbers of torch's ``CrossMapLRN2d``, slips included: the first channel is in
-    every window, an even window is one short, and the backward is not the forward's derivative.
+    Args:
+        input: ``(N, C, L, ...)``, which is also the shape of the output.
+        size: The number of channels in a window. The window is centred, and reaches further back if
+            this is even.
+        alpha, beta, k: The factor, the exponent and the constant in the formula.
+        thnn: Whether to give the numbers of torch's ``CrossMapLRN2d``, slips included: the first
+            channel is in every window, an even window is one short, and the backward is not the
+            forward's derivative.
     """
     check_floating("local_response_norm", input=input)
     if input.ndim < 3:

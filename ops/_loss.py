@@ -4,15 +4,21 @@ Each takes the setting ``reduction``: "none", "mean" or "sum". Each backward nee
 and returns the gradients of the input and the target.
 """
 
+from __future__ import annotations
+
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ._checks import accumulation_dtype, check_floating, check_same_dtype, nan_where
+from ._docstrings import documented
 from ._reduction import check_reduction, reduce_loss, spread_gradient
 from ._registry import define, register
+from ._texts import ELEMENT_LOSS, REDUCTION
+from ._values import detected_by
 
 Gradients = tuple[jax.Array, jax.Array]
 
@@ -39,10 +45,15 @@ def _difference_gradients(grad: jax.Array, slope: jax.Array, reduction: str) -> 
 
 
 @define("l1_loss")
+@documented(ELEMENT_LOSS, REDUCTION)
 def l1_loss(
     input: jax.Array, target: jax.Array, *, reduction: str = "mean", thnn: bool = False
 ) -> None:
-    """``|input - target|``. Where the two are equal the slope is 0, or 1 with ``thnn=True``."""
+    """The absolute error ``|input - target|`` of each element.
+
+    Args:
+        thnn: Whether the slope is 1 where the two are equal, as in THNN. Otherwise it is 0.
+    """
     _check_alike("l1_loss", input, target, reduction)
 
 
@@ -67,8 +78,9 @@ def _l1_backward(
 
 
 @define("mse_loss")
+@documented(ELEMENT_LOSS, REDUCTION)
 def mse_loss(input: jax.Array, target: jax.Array, *, reduction: str = "mean") -> None:
-    """``(input - target) ** 2``."""
+    """The squared error ``(input - target) ** 2`` of each element."""
     _check_alike("mse_loss", input, target, reduction)
 
 
@@ -85,10 +97,18 @@ def _mse_backward(
 
 
 @define("smooth_l1_loss")
+@documented(ELEMENT_LOSS, REDUCTION)
 def smooth_l1_loss(
     input: jax.Array, target: jax.Array, *, reduction: str = "mean", beta: float = 1.0
 ) -> None:
-    """Of ``d = |input - target|``: ``d**2 / (2 * beta)`` below ``beta``, else ``d - beta / 2``."""
+    """A loss that is quadratic for small errors and linear for large ones.
+
+    For ``d = |input - target|``, it is ``d**2 / (2 * beta)`` below ``beta``, and ``d - beta / 2``
+    from there on.
+
+    Args:
+        beta: The error at which it turns linear. It must be positive.
+    """
     _check_alike("smooth_l1_loss", input, target, reduction)
     if not beta > 0:
         raise ValueError(f"smooth_l1_loss: beta must be positive (or 0 for l1_loss), got {beta}")
@@ -111,8 +131,9 @@ def _smooth_l1_backward(
 
 
 @define("soft_margin_loss")
+@documented(ELEMENT_LOSS, REDUCTION)
 def soft_margin_loss(input: jax.Array, target: jax.Array, *, reduction: str = "mean") -> None:
-    """``log(1 + exp(-input * target))``."""
+    """The logistic loss ``log(1 + exp(-input * target))``, for targets of 1 and -1."""
     _check_alike("soft_margin_loss", input, target, reduction)
 
 
@@ -129,20 +150,32 @@ def _soft_margin_backward(
     return grad_product * target, grad_product * input
 
 
-def _check_probabilities(input: jax.Array, target: jax.Array, *, thnn: bool) -> None:
-    checked = {"input": input} if thnn else {"input": input, "target": target}
-    for name, array in checked.items():
-        values = np.asarray(array, accumulation_dtype(array.dtype))
-        outside = values[~((values >= 0) & (values <= 1))]
-        if outside.size:
-            advice = " For logits, use binary_cross_entropy_with_logits." if name == "input" else ""
-            raise ValueError(
-                f"binary_cross_entropy: {name} must be between 0 and 1, "
-                f"but holds {outside[0]}.{advice}"
-            )
+def _is_no_probability(values: Any) -> Any:
+    return ~((values >= 0) & (values <= 1))
 
 
-@define("binary_cross_entropy", check_values=_check_probabilities)
+def _check_probabilities(name: str, array: jax.Array, advice: str = "") -> None:
+    values = np.asarray(array, accumulation_dtype(array.dtype))
+    outside = values[_is_no_probability(values)]
+    if outside.size:
+        raise ValueError(
+            f"binary_cross_entropy: {name} must be between 0 and 1, but holds {outside[0]}.{advice}"
+        )
+
+
+@detected_by(_is_no_probability)
+def _check_bce_input(input: jax.Array) -> None:
+    _check_probabilities("input", input, " For logits, use binary_cross_entropy_with_logits.")
+
+
+@detected_by(lambda target, thnn: not thnn and _is_no_probability(target))
+def _check_bce_target(target: jax.Array, *, thnn: bool) -> None:
+    if not thnn:
+        _check_probabilities("target", target)
+
+
+@define("binary_cross_entropy", check_values=(_check_bce_input, _check_bce_target))
+@documented(ELEMENT_LOSS, REDUCTION)
 def binary_cross_entropy(
     input: jax.Array,
     target: jax.Array,
@@ -151,10 +184,16 @@ def binary_cross_entropy(
     reduction: str = "mean",
     thnn: bool = False,
 ) -> None:
-    """``-weight * (target * log(input) + (1 - target) * log(1 - input))``, logs at least -100.
+    """The loss ``-weight * (target * log(input) + (1 - target) * log(1 - input))``.
 
-    ``weight`` broadcasts to the input. With ``thnn=True``, only the log of exactly 0 is replaced
-    (by that of 1e-12), the gradient has THNN's denominator, and any target is allowed.
+    Each logarithm is at least -100.
+
+    Args:
+        input: Probabilities from 0 to 1, of any shape.
+        target: The wanted probabilities, of the same shape.
+        weight: A factor on each element's loss, which broadcasts to that shape.
+        thnn: Whether to follow THNN. Then only the log of exactly 0 is replaced, by that of 1e-12,
+            the gradient has THNN's denominator, and any target is allowed.
     """
     _check_alike("binary_cross_entropy", input, target, reduction)
     if weight is not None:

@@ -3,7 +3,11 @@
 Indices are int32 offsets into one flattened plane: one channel of one sample.
 """
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,7 +25,8 @@ from ._checks import (
 )
 from ._cpu.batches import ELEMENTS_AT_ONCE, map_parts
 from ._cpu.fences import written_out
-from ._cpu.pooling import collect_at_maxima, has_little_overlap
+from ._docstrings import documented
+from ._max_collect import collect_at_maxima, overlap
 from ._max_search import (
     Maxima,
     adaptive_maxima,
@@ -29,8 +34,13 @@ from ._max_search import (
     placed_maxima,
     sliding_maxima,
 )
-from ._pool_windows import image_size, sliding_windows
+from ._pool_windows import Sliding, image_size, sliding_windows, tiles
 from ._registry import define, register, register_tuned
+from ._texts import MAXIMA, POOLING
+from ._values import detected_by
+
+# With more overlap than this, a scatter is the cheaper backward.
+_MOST_OVERLAP, _MOST_OVERLAP_ON_CPU = 32, 9
 
 
 def check_indexable(where: str, image: tuple[int, ...]) -> None:
@@ -67,13 +77,14 @@ def scatter_to_planes(
 def _route_to_maxima(
     grad: jax.Array, indices: jax.Array, *, spatial_dims: int, input_shape: tuple[int, ...]
 ) -> jax.Array:
-    """The backward of every max pooling."""
+    """A backward for any max pooling."""
     check_indices(f"the backward of max_pool{spatial_dims}d", indices, grad.shape)
     zeros = jnp.zeros(math.prod(input_shape[-spatial_dims:]), grad.dtype)
     return scatter_to_planes(zeros, indices, grad, spatial_dims, "add").reshape(input_shape)
 
 
 @define("max_pool", byproducts=("indices",), needs=("indices", "input_shape"))
+@documented(MAXIMA, POOLING)
 def max_pool(
     input: jax.Array,
     *,
@@ -84,10 +95,10 @@ def max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> None:
-    """The maximum of each window in the last ``spatial_dims`` axes, and its index.
+    """Take the maximum of each window of an image, in any number of dimensions.
 
-    The other settings are those of ``functional.max_pool2d``. The backward needs ``indices`` and
-    ``input_shape``.
+    Without ``ceil_mode``, each side shrinks to ``(size + 2 * padding - dilation * (kernel_size - 1)
+    - 1) // stride + 1``.
     """
     where = f"max_pool{spatial_dims}d"
     if not jnp.issubdtype(input.dtype, jnp.integer):
@@ -120,11 +131,9 @@ def _max_pool_forward_on_cpu(input: jax.Array, **settings: Any) -> Maxima:
 
 
 @define("adaptive_max_pool", byproducts=("indices",), needs=("indices", "input_shape"))
+@documented(MAXIMA, POOLING)
 def adaptive_max_pool(input: jax.Array, *, spatial_dims: int, output_size: Sizes) -> None:
-    """The maxima that bring the last ``spatial_dims`` axes to ``output_size``, and their indices.
-
-    The backward needs ``indices`` and ``input_shape``.
-    """
+    """Take the maxima of windows that are chosen to give an output of ``output_size``."""
     where = f"adaptive_max_pool{spatial_dims}d"
     check_floating(where, input=input)
     check_indexable(where, image_size(where, input, spatial_dims))
@@ -143,6 +152,7 @@ def _outside_unit_interval(samples: Any) -> Any:
     return ~((samples >= 0) & (samples <= 1))
 
 
+@detected_by(lambda samples, **_: _outside_unit_interval(samples))
 def _check_samples(random_samples: jax.Array, *, spatial_dims: int) -> None:
     samples = np.asarray(random_samples).astype(np.float64)
     bad = samples[_outside_unit_interval(samples)]
@@ -159,6 +169,7 @@ def _check_samples(random_samples: jax.Array, *, spatial_dims: int) -> None:
     needs=("indices", "input_shape"),
     check_values=_check_samples,
 )
+@documented(MAXIMA, POOLING)
 def fractional_max_pool(
     input: jax.Array,
     random_samples: jax.Array,
@@ -168,11 +179,12 @@ def fractional_max_pool(
     output_size: Sizes,
     skip_nan: bool = False,
 ) -> None:
-    """The maxima of ``output_size`` unevenly spaced windows of ``kernel_size``, and their indices.
+    """Take the maxima of windows that are spaced unevenly, to give an output of ``output_size``.
 
-    ``random_samples`` of shape ``(N, C, spatial_dims)`` places each plane's windows. Its last axis
-    runs (W, H) in two dimensions and (D, H, W) in three. With ``skip_nan`` a NaN is passed over,
-    as in THNN. The backward needs ``indices`` and ``input_shape``.
+    Args:
+        random_samples: Numbers from 0 to 1, of shape ``(N, C, spatial_dims)``, which place each
+            channel's windows. The last axis runs (W, H) in two dimensions and (D, H, W) in three.
+        skip_nan: Whether a NaN is passed over, as in THNN. Otherwise it is its window's maximum.
     """
     where = f"fractional_max_pool{spatial_dims}d"
     check_floating(where, input=input)
@@ -233,12 +245,33 @@ def _fractional_max_pool_forward(
     return nan_where(jnp.expand_dims(bad, range(-spatial_dims, 0)), output), indices
 
 
-for _op in (max_pool, adaptive_max_pool, fractional_max_pool):
-    register(_op, _route_to_maxima, backward=True, upcast=True)
+register(fractional_max_pool, _route_to_maxima, backward=True, upcast=True)
 
 
-@register_tuned(max_pool, backward=True, upcast=True)
-def _max_pool_backward_on_cpu(
+def _sliding_backward(
+    grad: jax.Array, indices: jax.Array, axes: Sequence[Sliding], input_shape: tuple[int, ...]
+) -> jax.Array:
+    scatter = partial(_route_to_maxima, spatial_dims=len(axes), input_shape=input_shape)
+    is_fit = indices.dtype == np.int32 and indices.shape == grad.shape
+    if not is_fit or any(map(jax.export.is_symbolic_dim, input_shape[-len(axes) :])):
+        return scatter(grad, indices)
+
+    def gather(grad: jax.Array, indices: jax.Array) -> jax.Array:
+        # Or else a CPU runs the search again for each element of the input.
+        return collect_at_maxima(grad, written_out(indices), axes)
+
+    on_cpu, elsewhere = (
+        gather if overlap(axes) <= most else scatter
+        for most in (_MOST_OVERLAP_ON_CPU, _MOST_OVERLAP)
+    )
+    if on_cpu is elsewhere:
+        return on_cpu(grad, indices)
+    result: jax.Array = jax.lax.platform_dependent(grad, indices, cpu=on_cpu, default=elsewhere)
+    return result
+
+
+@register(max_pool, backward=True, upcast=True)
+def _max_pool_backward(
     grad: jax.Array,
     indices: jax.Array,
     *,
@@ -247,7 +280,14 @@ def _max_pool_backward_on_cpu(
     **settings: Any,
 ) -> jax.Array:
     axes = sliding_windows("max_pool", input_shape, **settings)
-    if has_little_overlap(axes) and indices.dtype == np.int32 and indices.shape == grad.shape:
-        # Or else the search is run again for each element of the input.
-        return collect_at_maxima(grad, written_out(indices), axes)
-    return _route_to_maxima(grad, indices, spatial_dims=len(axes), input_shape=input_shape)
+    return _sliding_backward(grad, indices, axes, input_shape)
+
+
+@register(adaptive_max_pool, backward=True, upcast=True)
+def _adaptive_max_pool_backward(
+    grad: jax.Array, indices: jax.Array, *, spatial_dims: int, input_shape: tuple[int, ...]
+) -> jax.Array:
+    sizes = list(zip(input_shape[-spatial_dims:], grad.shape[-spatial_dims:], strict=True))
+    if all(count and size % count == 0 for size, count in sizes):
+        return _sliding_backward(grad, indices, [tiles(*axis) for axis in sizes], input_shape)
+    return _route_to_maxima(grad, indices, spatial_dims=spatial_dims, input_shape=input_shape)

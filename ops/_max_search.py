@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ._cpu.fences import written_out
+from ._extremes import largest
 from ._pool_windows import Sliding, adaptive_windows, along, pad_axis, tiles
 
 Maxima = tuple[jax.Array, jax.Array]  # values and indices
@@ -23,6 +25,7 @@ AxisSearch = Callable[[Maxima, int], Maxima]
 # A window with up to this many elements is searched in strided slices, which is fastest.
 _MAX_SLICES = 27
 # The index of padding, which loses every tie.
+_RUN_LENGTHS = range(64, 15, -1)
 _NOWHERE = np.iinfo(np.int32).max
 
 
@@ -142,10 +145,33 @@ def _search_slices(input: jax.Array, axes: Sequence[Sliding]) -> Maxima:
     return values, corner + offsets
 
 
+def _place_of_maximum(rows: jax.Array) -> jax.Array:
+    """Along the last axis, the last NaN or else the first maximum."""
+    places = lax.broadcasted_iota(np.int32, rows.shape, rows.ndim - 1)
+    is_largest = rows == rows.max(-1, keepdims=True)
+    rank = jnp.where(rows != rows, places + 1, jnp.where(is_largest, -places, -_NOWHERE)).max(-1)
+    return jnp.where(rank > 0, rank - 1, -rank)
+
+
+def _search_whole(input: jax.Array, spatial_dims: int) -> Maxima:
+    """First the run that holds the maximum, by a plain reduction, which has vector loops."""
+    planes, lowest = lax.stop_gradient(flatten_planes(input, spatial_dims)), _lowest(input.dtype)
+    size = planes.shape[-1]
+    length = next((n for n in _RUN_LENGTHS if size % n == 0), _RUN_LENGTHS[0])
+    planes = pad_axis(planes, -1, (0, -size % length), lowest)
+    runs = planes.reshape(*planes.shape[:-1], planes.shape[-1] // length, length)
+    run = _place_of_maximum(written_out(largest(runs, -1)))[..., None]
+    within = jnp.take_along_axis(runs, run[..., None], -2, mode="clip")
+    indices = jnp.expand_dims(run * length + _place_of_maximum(within), range(-spatial_dims, -1))
+    return take_from_planes(input, indices, spatial_dims, lowest), indices
+
+
 def sliding_maxima(input: jax.Array, axes: Sequence[Sliding]) -> Maxima:
     """Search sliding windows. A dilated one that misses the input has the index -1."""
     if math.prod(windows.length for windows in axes) <= _MAX_SLICES:
         return _search_slices(input, axes)
+    if all((w.length, w.padding, w.dilation) == (w.size, 0, 1) for w in axes):
+        return _search_whole(input, len(axes))
     return _search_by_axis(input, input, [partial(_search_sliding, windows) for windows in axes])
 
 

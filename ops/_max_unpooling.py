@@ -1,5 +1,7 @@
 """The partial inverse of max pooling, which puts values back at their indices."""
 
+from __future__ import annotations
+
 import math
 
 import jax
@@ -13,12 +15,15 @@ from ._checks import (
     format_size,
     nan_where,
 )
+from ._docstrings import documented
 from ._max_pooling import check_indexable, check_indices, scatter_to_planes
 from ._max_search import (
     take_from_planes,
 )
 from ._pool_windows import image_size
 from ._registry import define, register
+from ._texts import POOLING
+from ._values import detected_by
 
 
 def _unpooled_size(spatial_dims: int, output_size: Sizes) -> tuple[int, ...]:
@@ -26,6 +31,12 @@ def _unpooled_size(spatial_dims: int, output_size: Sizes) -> tuple[int, ...]:
     return as_sizes(where, "output_size", output_size, spatial_dims, minimum=1)
 
 
+def _is_outside(indices: jax.Array, *, spatial_dims: int, output_size: Sizes) -> jax.Array:
+    wide = indices.astype(jnp.promote_types(indices.dtype, np.int32))
+    return (wide < 0) | (wide >= math.prod(_unpooled_size(spatial_dims, output_size)))
+
+
+@detected_by(_is_outside)
 def _check_places(indices: jax.Array, *, spatial_dims: int, output_size: Sizes) -> None:
     image = _unpooled_size(spatial_dims, output_size)
     places = np.asarray(indices)
@@ -38,13 +49,18 @@ def _check_places(indices: jax.Array, *, spatial_dims: int, output_size: Sizes) 
 
 
 @define("max_unpool", needs=("indices",), check_values=_check_places)
+@documented(POOLING)
 def max_unpool(
     input: jax.Array, indices: jax.Array, *, spatial_dims: int, output_size: Sizes
 ) -> None:
-    """Put each value at its index in zeros, whose ``spatial_dims`` last axes are ``output_size``.
+    """Put each value of a pooled image back at its index, in an image of zeros.
 
     Of values with the same index the last stays, and all get the gradient. The backward needs
     ``indices``.
+
+    Args:
+        indices: Each value's place in the flattened output image, as ``max_pool`` returned them.
+            They have the shape of ``input``.
     """
     where = f"max_unpool{spatial_dims}d"
     check_floating(where, input=input)
@@ -65,8 +81,7 @@ def _max_unpool_forward(
     nobody = jnp.full(math.prod(image), -1, np.int32)
     last = scatter_to_planes(nobody, indices, writers, spatial_dims, "max")
     output = take_from_planes(input, last.reshape(*last.shape[:-1], *image), spatial_dims, 0)
-    wide = indices.astype(jnp.promote_types(indices.dtype, np.int32))
-    bad = (wide < 0) | (wide >= math.prod(image))
+    bad = _is_outside(indices, spatial_dims=spatial_dims, output_size=output_size)
     return nan_where(bad.any(range(-spatial_dims, 0), keepdims=True), output)
 
 

@@ -1,13 +1,18 @@
 """Batch normalisation, on ``(N, C, ...)`` arrays."""
 
+from __future__ import annotations
+
 import math
 
 import jax
 import jax.numpy as jnp
 
-from ._checks import accumulation_dtype, check_floating
+from ._checks import accumulation_dtype, check_floating, widen
 from ._cpu.sums import channel_sum
+from ._docstrings import documented
+from ._moments import in_fused_passes, moments
 from ._registry import define, register
+from ._texts import BATCH_NORM
 
 
 def check_norm_operands(
@@ -60,6 +65,7 @@ def _rescale(centered: jax.Array, scale: jax.Array, bias: jax.Array | None) -> j
 
 
 @define("batch_norm", byproducts=("mean", "var"), needs=("input", "weight", "mean", "var"))
+@documented(BATCH_NORM)
 def batch_norm(
     input: jax.Array,
     weight: jax.Array | None = None,
@@ -67,10 +73,10 @@ def batch_norm(
     *,
     eps: float = 1e-5,
 ) -> None:
-    """Standardise each channel over the batch, then apply ``weight`` and ``bias``.
+    """Standardise each channel by its own statistics in this batch, as in training.
 
-    Returns the output, and each channel's ``mean`` and biased ``var``.
-    Needs ``input``, ``weight``, ``mean`` and ``var``.
+    It returns the output, and each channel's ``mean`` and biased ``var``. The backward needs
+    ``input``, ``weight``, ``mean`` and ``var``.
     """
     _check_channels(input, weight=weight, bias=bias)
     if input.shape[0] * math.prod(input.shape[2:]) == 1:
@@ -82,21 +88,15 @@ def batch_norm(
         raise ValueError(f"batch_norm: eps must be positive in training, got {eps}")
 
 
-@register(batch_norm, upcast=True)
+@register(batch_norm)
 def _batch_norm_forward(
     input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, *, eps: float
 ) -> tuple[jax.Array, ...]:
-    count = _channel_count(input)
-    # Two passes: far from zero, a long sum drifts, and the mean square minus the squared mean
-    # cancels. Around the first estimate, neither does.
-    estimate = channel_sum(input) / count
-    # Each difference is spelled in its own way. On a CPU, one that two sums share is written out.
-    drift = channel_sum(input + _spread(-estimate, input)) / count
-    var = channel_sum(jnp.square(_spread(estimate, input) - input)) / count - drift * drift
-    mean = jnp.where(jnp.isinf(estimate), estimate, estimate + drift)
-    var = jnp.where(var < 0, 0, var)
-    centered = input - _spread(mean, input)
-    return _rescale(centered, _channel_scale(var, weight, eps), bias), mean, var
+    found = moments(input, (0, *range(2, input.ndim)), in_fused_passes)
+    mean, var = (found.origin + found.offset).ravel(), found.var.ravel()
+    weight, bias = jax.tree.map(widen, (weight, bias))
+    output = _rescale(widen(input) - _spread(mean, input), _channel_scale(var, weight, eps), bias)
+    return output.astype(input.dtype), mean, var
 
 
 @register(batch_norm, backward=True, upcast=True)
@@ -121,6 +121,7 @@ def _batch_norm_backward(
 
 
 @define("batch_norm_inference", needs=("input", "mean", "var", "weight"))
+@documented(BATCH_NORM)
 def batch_norm_inference(
     input: jax.Array,
     mean: jax.Array,
@@ -130,7 +131,13 @@ def batch_norm_inference(
     *,
     eps: float = 1e-5,
 ) -> None:
-    """:func:`batch_norm` with given statistics. Needs ``input``, ``mean``, ``var``, ``weight``."""
+    """Standardise each channel by given statistics, as in evaluation.
+
+    The backward needs ``input``, ``mean``, ``var`` and ``weight``.
+
+    Args:
+        mean, var: ``(C,)`` each: the mean and the variance to use for each channel.
+    """
     _check_channels(input, running_mean=mean, running_var=var, weight=weight, bias=bias)
     if not eps >= 0:
         raise ValueError(f"batch_norm: eps cannot be negative, got {eps}")

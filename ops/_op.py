@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from ._autodiff import Pair
-from ._checks import check_values
+from ._host import with_private_copies
 from ._kernels import Kernels
 from ._linear_map import Arrays
 from ._meshes import call_sharded, vary_like
 from ._schema import Direction, Schema, Settings, as_names, split_parameters
+from ._values import check_values
 
 Result = TypeVar("Result")
 
@@ -27,19 +28,23 @@ def _shape_of(value: Any) -> Any:
 class Op(Generic[Result]):
     """A named forward and backward. ``ops.define`` makes one, and ``ops.get`` finds it.
 
-    Arrays are passed by position and settings by keyword. Each call is one compiled program.
+    Call it with arrays by position and settings by keyword. ``jax.grad`` then runs the op's own
+    backward. Each call is one compiled program, and each new value of a setting compiles again.
+
+    Args:
+        schema: The names of the op's inputs, settings and results, which ``ops.define`` collects.
+        value_checks: The functions that were given to ``ops.define`` as ``check_values``.
     """
 
-    def __init__(self, schema: Schema, value_check: Callable[..., None] | None) -> None:
+    def __init__(self, schema: Schema, value_checks: tuple[Callable[..., None], ...]) -> None:
         self.name = schema.name
         self.__doc__ = schema.check.__doc__
         self._schema = schema
         self._kernels = Kernels(schema)
-        self._value_check = value_check
-        if value_check is not None:
-            self._checked_arrays, self._checked_settings = split_parameters(value_check)
-            schema.check_names("check_values", self._checked_arrays, schema.inputs)
-            schema.check_names("check_values", self._checked_settings, schema.settings)
+        self._value_checks = [(check, *split_parameters(check)) for check in value_checks]
+        for _, arrays, settings in self._value_checks:
+            schema.check_names("check_values", arrays, schema.inputs)
+            schema.check_names("check_values", settings, schema.settings)
         self._program = functools.lru_cache(_CACHE_SIZE)(self._build_program)
 
     def __repr__(self) -> str:
@@ -53,18 +58,26 @@ class Op(Generic[Result]):
         return result
 
     def forward(self, /, *inputs: Any, **settings: Any) -> Result:
-        """Run the forward kernel alone. JAX differentiates it as it does any function."""
+        """Run the forward kernel alone. JAX differentiates it as it does any function.
+
+        Args:
+            inputs: The op's arrays, by position.
+            settings: The op's settings, by keyword.
+        """
         result: Result = self._dispatch(Op._trace_forward, "forward", inputs, settings)
         return result
 
     def backward(self, /, *arrays: Any, **settings: Any) -> Any:
-        """Run the backward kernel alone.
+        """Run the backward kernel alone, and return the gradients of the inputs.
 
-        It takes each output's gradient, then the arrays that the schema ``needs``. Keywords are
-        the settings, the needed shapes, and ``wanted``: names of inputs, all of them by default.
+        For an op with one input, it returns that gradient. Otherwise it returns a tuple with an
+        item for each input, which is None if that gradient is not wanted or the kernel has none.
 
-        Returns the gradient if the op has one input. Otherwise returns a tuple with an item for
-        each input, which is ``None`` if that gradient is not wanted or the kernel has none.
+        Args:
+            arrays: The gradient of each output, and then the arrays that the op's backward needs,
+                in the order in which its docstring lists them.
+            settings: The op's settings, any shapes that it needs, such as ``input_shape``, and
+                ``wanted``: the names of the inputs whose gradients to compute, by default all.
         """
         return self._dispatch(Op._trace_backward, "backward", arrays, settings)
 
@@ -76,14 +89,12 @@ class Op(Generic[Result]):
         except TypeError:  # A list or an array cannot be a key of the cache.
             given = self._schema.bind_settings(direction, given)
             program, settings = self._program(trace, direction, repr(given), **given)
-        result = program(*arrays)
-        if self._value_check is not None:
-            named = self._schema.bind_arrays(direction, tuple(arrays))
-            if self._checked_arrays.keys() <= named.keys():
+        result = program(*map(with_private_copies, arrays))
+        named = self._schema.bind_arrays(direction, tuple(arrays)) if self._value_checks else {}
+        for check, inputs, keywords in self._value_checks:
+            if inputs.keys() <= named.keys():
                 check_values(
-                    self._value_check,
-                    *(named[key] for key in self._checked_arrays),
-                    **{key: settings[key] for key in self._checked_settings},
+                    check, *map(named.get, inputs), **{key: settings[key] for key in keywords}
                 )
         return result
 

@@ -4,6 +4,8 @@
 the one before it, and so on. A negative amount crops, after the other side has been padded.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator
 
@@ -13,14 +15,17 @@ import numpy as np
 from jax import lax
 
 from ._checks import is_batched
+from ._docstrings import documented
 from ._pool_windows import pad_axis
 from ._registry import define, register, register_tuned
+from ._texts import PADDING
 
 Sizes = tuple[int, ...]
 # Given an array, two widths and an axis: the strips that go before and after the array.
 Margins = Callable[[jax.Array, int, int, int], tuple[jax.Array, jax.Array]]
-# Given the gradients of the middle and of those strips, and the axis: that of the array.
-Fold = Callable[[jax.Array, jax.Array, jax.Array, int], jax.Array]
+# Given the gradients of those strips, the array's length and the axis: two strips to add to the
+# array's gradient, each with its start.
+Fold = Callable[[jax.Array, jax.Array, int, int], list[tuple[jax.Array, int]]]
 
 _WIDEST_UNROLLED = 4
 # That share one table of indices.
@@ -57,6 +62,15 @@ def _pad(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
     return input
 
 
+def _pad_by_axis(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
+    """A gather along each axis. A GPU fuses these, but writes out each joining of strips."""
+    for axis, before, after in _sides(padding, input.ndim):
+        sources = _pad(jnp.arange(input.shape[axis], dtype=np.int32), (before, after), margins)
+        places = (*[slice(None)] * axis, sources)
+        input = input.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return input
+
+
 def _pad_by_index(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Array:
     """One gather from the flat array, which a CPU runs faster than it joins thin strips."""
     image = input.shape[-(len(padding) // 2) :]
@@ -69,21 +83,26 @@ def _pad_by_index(input: jax.Array, padding: Sizes, margins: Margins) -> jax.Arr
     return taken.reshape(*input.shape[: -len(image)], *sources.shape)
 
 
-def _unpad(grad: jax.Array, padding: Sizes, fold: Fold) -> jax.Array:
+def _unpad(grad: jax.Array, padding: Sizes, fold: Fold, unroll: bool = False) -> jax.Array:
     for axis, before, after in _sides(padding, grad.ndim):
         if min(before, after) < 0:
             grad = pad_axis(grad, axis, (-min(before, 0), -min(after, 0)))
         start, stop = max(before, 0), grad.shape[axis] - max(after, 0)
         head = lax.slice_in_dim(grad, 0, start, axis=axis)
         tail = lax.slice_in_dim(grad, stop, None, axis=axis)
-        grad = fold(lax.slice_in_dim(grad, start, stop, axis=axis), head, tail, axis)
+        grad = lax.slice_in_dim(grad, start, stop, axis=axis)
+        for strip, place in fold(head, tail, stop - start, axis):
+            grad = _add_at(grad, strip, place, axis, unroll)
     return grad
 
 
-def _add_at(array: jax.Array, strip: jax.Array, start: int, axis: int) -> jax.Array:
-    """Add ``strip`` into ``array`` from ``start`` on, in a form that fuses as no scatter does."""
+def _add_at(array: jax.Array, strip: jax.Array, start: int, axis: int, unroll: bool) -> jax.Array:
+    """Add ``strip`` into ``array`` from ``start`` on, in a form that fuses as no scatter does.
+
+    A CPU is quicker to take a thin strip line by line, and a GPU would write each line out.
+    """
     width = strip.shape[axis]
-    if width > _WIDEST_UNROLLED:
+    if not unroll or width > _WIDEST_UNROLLED:
         return array + pad_axis(strip, axis, (start, array.shape[axis] - start - width))
     positions = lax.broadcasted_iota(jnp.int32, array.shape, axis)
     for index in range(width):
@@ -100,11 +119,11 @@ def _total(strip: jax.Array, axis: int) -> jax.Array:
 
 
 @define("reflection_pad", needs=("input_shape",))
+@documented(PADDING)
 def reflection_pad(input: jax.Array, *, padding: Sizes) -> None:
-    """Mirror ``([N,] C, *spatial)`` about its first and last elements, which are not repeated.
+    """Pad an array by mirroring it about its first and last elements, which are not repeated.
 
-    ``padding`` has two amounts for each spatial axis, the last axis first; negative ones crop.
-    The backward needs ``input_shape``, to check the gradient against.
+    Each amount must be less than the size of its axis.
     """
     _check_padding("reflection_pad", input, padding)
     for axis, before, after in _sides(padding, input.ndim):
@@ -122,15 +141,15 @@ def _mirrored(input: jax.Array, before: int, after: int, axis: int) -> tuple[jax
     return jnp.flip(head, axis), jnp.flip(tail, axis)
 
 
-def _fold_mirrored(middle: jax.Array, head: jax.Array, tail: jax.Array, axis: int) -> jax.Array:
-    tail_start = middle.shape[axis] - 1 - tail.shape[axis]
-    middle = _add_at(middle, jnp.flip(head, axis), 1, axis)
-    return _add_at(middle, jnp.flip(tail, axis), tail_start, axis)
+def _fold_mirrored(
+    head: jax.Array, tail: jax.Array, length: int, axis: int
+) -> list[tuple[jax.Array, int]]:
+    return [(jnp.flip(head, axis), 1), (jnp.flip(tail, axis), length - 1 - tail.shape[axis])]
 
 
 @register(reflection_pad)
 def _reflection_forward(input: jax.Array, *, padding: Sizes) -> jax.Array:
-    return _pad(input, padding, _mirrored)
+    return _pad_by_axis(input, padding, _mirrored)
 
 
 @register_tuned(reflection_pad)
@@ -143,13 +162,15 @@ def _reflection_backward(grad: jax.Array, *, padding: Sizes) -> jax.Array:
     return _unpad(grad, padding, _fold_mirrored)
 
 
-@define("replication_pad", needs=("input_shape",))
-def replication_pad(input: jax.Array, *, padding: Sizes) -> None:
-    """Repeat the first and last elements of each spatial axis of ``([N,] C, *spatial)``.
+@register_tuned(reflection_pad, backward=True, upcast=True)
+def _reflection_backward_on_cpu(grad: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _unpad(grad, padding, _fold_mirrored, unroll=True)
 
-    ``padding`` has two amounts for each spatial axis, the last axis first; negative ones crop.
-    The backward needs ``input_shape``, to check the gradient against.
-    """
+
+@define("replication_pad", needs=("input_shape",))
+@documented(PADDING)
+def replication_pad(input: jax.Array, *, padding: Sizes) -> None:
+    """Pad an array by repeating the first and last elements of each spatial axis."""
     _check_padding("replication_pad", input, padding)
 
 
@@ -158,14 +179,15 @@ def _repeated(input: jax.Array, before: int, after: int, axis: int) -> tuple[jax
     return jnp.repeat(first, before, axis), jnp.repeat(last, after, axis)
 
 
-def _fold_repeated(middle: jax.Array, head: jax.Array, tail: jax.Array, axis: int) -> jax.Array:
-    middle = _add_at(middle, _total(head, axis), 0, axis)
-    return _add_at(middle, _total(tail, axis), middle.shape[axis] - 1, axis)
+def _fold_repeated(
+    head: jax.Array, tail: jax.Array, length: int, axis: int
+) -> list[tuple[jax.Array, int]]:
+    return [(_total(head, axis), 0), (_total(tail, axis), length - 1)]
 
 
 @register(replication_pad)
 def _replication_forward(input: jax.Array, *, padding: Sizes) -> jax.Array:
-    return _pad(input, padding, _repeated)
+    return _pad_by_axis(input, padding, _repeated)
 
 
 @register_tuned(replication_pad)
@@ -176,3 +198,8 @@ def _replication_forward_on_cpu(input: jax.Array, *, padding: Sizes) -> jax.Arra
 @register(replication_pad, backward=True, upcast=True)
 def _replication_backward(grad: jax.Array, *, padding: Sizes) -> jax.Array:
     return _unpad(grad, padding, _fold_repeated)
+
+
+@register_tuned(replication_pad, backward=True, upcast=True)
+def _replication_backward_on_cpu(grad: jax.Array, *, padding: Sizes) -> jax.Array:
+    return _unpad(grad, padding, _fold_repeated, unroll=True)

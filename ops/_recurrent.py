@@ -1,12 +1,16 @@
 """The elementwise part of an LSTM's and a GRU's step, which follows the two matrix products."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ._checks import check_floating, check_same_dtype
 from ._cpu.fences import written_out
+from ._docstrings import documented
 from ._registry import define, register, register_tuned
+from ._texts import FUSED_CELL
 
 
 def _check_cell(where: str, gate_count: int, state_name: str, **arrays: jax.Array | None) -> None:
@@ -38,6 +42,7 @@ def _add_bias(gates: jax.Array, bias: jax.Array | None) -> jax.Array:
     byproducts=("workspace",),
     needs=("cx", "cy", "workspace"),
 )
+@documented(FUSED_CELL, gates=4, order="input, forget, candidate, output")
 def fused_lstm_cell(
     input_gates: jax.Array,
     hidden_gates: jax.Array,
@@ -45,11 +50,14 @@ def fused_lstm_cell(
     input_bias: jax.Array | None = None,
     hidden_bias: jax.Array | None = None,
 ) -> None:
-    """An LSTM's next ``hy`` and ``cy``, from the cell state ``cx`` of shape ``(N, H)``.
+    """The elementwise part of an LSTM's step, which follows the two matrix products.
 
-    The gates are ``(N, 4 * H)`` and the biases ``(4 * H,)``, in the order input, forget,
-    candidate, output. There are no settings. The backward needs ``cx``, ``cy`` and the by-product
-    ``workspace``, which holds the activated gates.
+    It returns the next hidden state ``hy`` and cell state ``cy``, each ``(N, H)``, and
+    ``workspace``, which holds the activated gates. The backward needs ``cx``, ``cy`` and
+    ``workspace``.
+
+    Args:
+        cx: The cell state before the step, of shape ``(N, H)``.
     """
     gates = {"input_gates": input_gates, "hidden_gates": hidden_gates}
     biases = {"input_bias": input_bias, "hidden_bias": hidden_bias}
@@ -100,9 +108,9 @@ def _lstm_forward_on_cpu(
     hidden_bias: jax.Array | None,
 ) -> tuple[jax.Array, ...]:
     gates = _add_bias(written_out(input_gates), input_bias) + _add_bias(hidden_gates, hidden_bias)
-    # One kernel for all four gates: sigmoid(x) is (1 + tanh(x / 2)) / 2.
-    scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), cx.shape[1])[None]
-    workspace = scale * jnp.tanh(scale * gates) + (1 - scale)
+    # One kernel for all four gates. A sigmoid made from tanh would round a small gate to 0.
+    is_candidate = np.repeat([False, False, True, False], cx.shape[1])[None]
+    workspace = jnp.where(is_candidate, jnp.tanh(gates), jax.nn.sigmoid(gates))
     admit, keep, candidate, emit = jnp.split(workspace, 4, axis=1)
     cy = keep * cx + admit * candidate
     return emit * jnp.tanh(cy), cy, workspace
@@ -116,6 +124,7 @@ def _lstm_backward_on_cpu(
 
 
 @define("fused_gru_cell", outputs=("hy",), byproducts=("workspace",), needs=("workspace",))
+@documented(FUSED_CELL, gates=3, order="reset, update, candidate")
 def fused_gru_cell(
     input_gates: jax.Array,
     hidden_gates: jax.Array,
@@ -123,11 +132,14 @@ def fused_gru_cell(
     input_bias: jax.Array | None = None,
     hidden_bias: jax.Array | None = None,
 ) -> None:
-    """A GRU's next state ``hy``, from the state ``hx`` of shape ``(N, H)``.
+    """The elementwise part of a GRU's step, which follows the two matrix products.
 
-    The gates are ``(N, 3 * H)`` and the biases ``(3 * H,)``, in the order reset, update,
-    candidate. There are no settings. The backward needs only the by-product ``workspace``, of
-    shape ``(N, 5 * H)``: the activated gates, ``hx``, and the state's share of the candidate.
+    It returns the next state ``hy``, of shape ``(N, H)``, and ``workspace``, of shape
+    ``(N, 5 * H)``. That holds the activated gates, ``hx``, and the state's share of the candidate,
+    and is all that the backward needs.
+
+    Args:
+        hx: The state before the step, of shape ``(N, H)``.
     """
     gates = {"input_gates": input_gates, "hidden_gates": hidden_gates}
     biases = {"input_bias": input_bias, "hidden_bias": hidden_bias}

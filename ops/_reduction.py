@@ -20,7 +20,7 @@ def reduce_loss(losses: jax.Array, reduction: str) -> jax.Array:
 
 
 def spread_gradient(grad: jax.Array, shape: tuple[int, ...], reduction: str) -> jax.Array:
-    """The backward of :func:`reduce_loss`, for losses of the given shape."""
+    """The backward of ``reduce_loss``, for losses of the given shape."""
     if reduction == "mean":
         grad = grad / float(math.prod(shape))
     return jnp.broadcast_to(grad, shape)

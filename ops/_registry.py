@@ -25,7 +25,8 @@ def define(
     *,
     needs: tuple[str, ...] | None = None,
     sequences: tuple[str, ...] = (),
-    check_values: Check | None = None,
+    check_values: Check | tuple[Check, ...] | None = None,
+    precision: str = "highest",
 ) -> Callable[[Check], Op[jax.Array]]: ...
 @overload
 def define(
@@ -35,7 +36,8 @@ def define(
     byproducts: tuple[str, ...] = (),
     needs: tuple[str, ...] | None = None,
     sequences: tuple[str, ...] = (),
-    check_values: Check | None = None,
+    check_values: Check | tuple[Check, ...] | None = None,
+    precision: str = "highest",
 ) -> Callable[[Check], Op[tuple[jax.Array, ...]]]: ...
 def define(
     name: str,
@@ -44,7 +46,8 @@ def define(
     byproducts: tuple[str, ...] = (),
     needs: tuple[str, ...] | None = None,
     sequences: tuple[str, ...] = (),
-    check_values: Check | None = None,
+    check_values: Check | tuple[Check, ...] | None = None,
+    precision: str = "highest",
 ) -> Callable[[Check], Op[Any]]:
     """Return a decorator that makes an op from a function that states its schema.
 
@@ -59,8 +62,10 @@ def define(
         needs: What the backward takes after the outputs' gradients: inputs, results, or
             ``"<input>_shape"``, which it gets as a keyword. By default, all inputs.
         sequences: Inputs that are a tuple of arrays.
-        check_values: Raises for bad values, when they are known. Its parameters name the inputs
-            and (keyword-only) settings that it looks at. See :func:`check_values`.
+        check_values: A function that raises for bad values, or several. Its parameters name the
+            inputs and (keyword-only) settings that it looks at. See ``check_values``.
+        precision: That of the kernels' float32 products, unless the user sets
+            ``jax.default_matmul_precision``: ``"highest"``, ``"high"`` or ``"default"``.
     """
     if not isinstance(name, str):
         raise TypeError("ops.define takes the op's name: write @ops.define('name')")
@@ -71,7 +76,9 @@ def define(
                 f"An op named {name!r} already exists. Choose another name, or replace its kernel "
                 f"with ops.register({name!r}, kernel, override=True)."
             )
-        _ops[name] = Op(Schema(name, check, outputs, byproducts, needs, sequences), check_values)
+        checks = (check_values,) if callable(check_values) else check_values or ()
+        schema = Schema(name, check, outputs, byproducts, needs, sequences, precision)
+        _ops[name] = Op(schema, checks)
         return _ops[name]
 
     return decorate
@@ -164,7 +171,7 @@ def register_tuned(
 
 
 def get(name: str) -> Op[Any]:
-    """Return the op of this name.
+    """Return the op that is registered as ``name``, or raise ``LookupError``.
 
     >>> get("linear")
     <op linear(input, weight, bias) -> output>

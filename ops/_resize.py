@@ -4,7 +4,9 @@ Every op takes ``output_size``, an int for each spatial axis, and ``scales``. A 
 ``None`` places the samples along its axis, in the stead of ``output_size / input_size``.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,15 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._checks import accumulation_dtype, as_sizes, check_floating
-from ._cpu.resizing import apply_in_blocks
+from ._cpu import resizing
+from ._docstrings import documented
 from ._registry import define, get, register, register_tuned
 from ._taps import FILTERS, Axis, Taps, take
+from ._texts import RESIZING
 
 Sizes = tuple[int, ...]
 Scales = tuple[float | None, ...] | None
 # Gives None for an axis that stays as it is.
 TapsOf = Callable[[Axis], Taps | None]
-Apply = Callable[[Taps, jax.Array, int], jax.Array]
+Apply = Callable[[jax.Array, Sequence[tuple[int, Taps]]], jax.Array]
 
 
 def _check_resize(where: str, input: jax.Array, output_size: Sizes, scales: Scales) -> None:
@@ -70,31 +74,33 @@ def _blend_bytes(input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> ja
 def _blend(apply: Apply, input: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
     if input.dtype == np.uint8:
         return _blend_bytes(input, axes, taps_of)
-    for i in _order(axes):
-        if taps := taps_of(axes[i]):
-            input = apply(taps, input, i)
-    return input
+    return apply(input, [(i, taps) for i in _order(axes) if (taps := taps_of(axes[i]))])
 
 
 def _unblend(apply: Apply, grad: jax.Array, axes: dict[int, Axis], taps_of: TapsOf) -> jax.Array:
-    for i in reversed(_order(axes)):
-        if taps := taps_of(axes[i]):
-            grad = apply(taps.transposed(axes[i].input_size), grad, i)
-    return grad
+    steps = [(i, taps) for i in reversed(_order(axes)) if (taps := taps_of(axes[i]))]
+    return apply(grad, [(i, taps.transposed(axes[i].input_size)) for i, taps in steps])
+
+
+def _in_turn(array: jax.Array, steps: Sequence[tuple[int, Taps]]) -> jax.Array:
+    for axis, taps in steps:
+        array = taps.apply(array, axis)
+    return array
 
 
 def _register_both(name: str, backward: bool = False) -> Callable[[Callable[..., Any]], None]:
     """A decorator for a kernel whose first argument is the way in which taps are applied."""
 
     def decorate(kernel: Callable[..., Any]) -> None:
-        register(name, partial(kernel, Taps.apply), backward=backward, upcast=True)
+        register(name, partial(kernel, _in_turn), backward=backward, upcast=True)
         tune = register_tuned(get(name), backward=backward, upcast=True)
-        tune(partial(kernel, apply_in_blocks))
+        tune(partial(kernel, resizing.resize))
 
     return decorate
 
 
 @define("upsample_nearest", needs=("input_shape",))
+@documented(RESIZING)
 def upsample_nearest(
     input: jax.Array,
     *,
@@ -103,10 +109,12 @@ def upsample_nearest(
     exact: bool = False,
     position_dtype: str = "float32",
 ) -> None:
-    """Copy into output ``i`` the input ``floor(i * in / out)``, or with ``exact`` the nearest.
+    """Resize an array of any dtype by copying: output ``i`` is input ``floor(i * in / out)``.
 
-    The product is worked out in ``position_dtype``, which THNN fixed at float32. The input may
-    have any dtype. The backward needs ``input_shape``.
+    Args:
+        exact: Whether to copy the input whose centre is nearest to the output's centre instead.
+        position_dtype: ``"float32"`` or ``"float64"``, in which the positions are worked out. THNN
+            always used float32.
     """
     _check_resize("upsample_nearest", input, output_size, scales)
     if position_dtype not in ("float32", "float64"):
@@ -148,23 +156,25 @@ def _nearest_backward(
 
 
 @define("upsample_linear", needs=("input_shape",))
+@documented(RESIZING)
 def upsample_linear(
     input: jax.Array, *, output_size: Sizes, scales: Scales = None, align_corners: bool = False
 ) -> None:
-    """Blend the two nearest inputs along each spatial axis. The backward needs ``input_shape``.
+    """Resize an array by blending the two nearest inputs along each spatial axis.
 
-    ``align_corners`` puts the first and last outputs on the first and last inputs. Without it, an
-    axis resized to 1 is sampled at its centre; a scale of 1 gives its first element, as THNN did.
+    Without ``align_corners``, an axis that is resized to 1 is sampled at its centre. A scale of 1
+    then gives its first element instead, as THNN did.
     """
     _check_resize("upsample_linear", input, output_size, scales)
     _check_blendable("upsample_linear", input)
 
 
 @define("upsample_cubic", needs=("input_shape",))
+@documented(RESIZING)
 def upsample_cubic(
     input: jax.Array, *, output_size: Sizes, scales: Scales = None, align_corners: bool = False
 ) -> None:
-    """As ``upsample_linear``, with a cubic through the four nearest inputs along each axis."""
+    """Resize an array with a cubic through the four nearest inputs along each spatial axis."""
     _check_resize("upsample_cubic", input, output_size, scales)
     _check_blendable("upsample_cubic", input)
 
@@ -196,6 +206,7 @@ _register_interpolation("upsample_cubic", Axis.cubic)
 
 
 @define("resize_antialiased", needs=("input_shape",))
+@documented(RESIZING)
 def resize_antialiased(
     input: jax.Array,
     *,
@@ -204,9 +215,10 @@ def resize_antialiased(
     scales: Scales = None,
     align_corners: bool = False,
 ) -> None:
-    """Resize as Pillow does, with a ``"linear"``, ``"cubic"`` or ``"lanczos"`` filter.
+    """Resize an array as Pillow does, with a filter that widens as the array shrinks.
 
-    The backward needs ``input_shape``.
+    Args:
+        filter: ``"linear"``, ``"cubic"`` or ``"lanczos"``.
     """
     _check_resize("resize_antialiased", input, output_size, scales)
     _check_blendable("resize_antialiased", input)

@@ -37,6 +37,7 @@ class Schema:
         byproducts: tuple[str, ...],
         needs: tuple[str, ...] | None,
         sequences: tuple[str, ...],
+        precision: str,
     ) -> None:
         positional, self.settings = split_parameters(check)
         self.name = name
@@ -45,6 +46,7 @@ class Schema:
         self.inputs = tuple(positional)
         self.optional = {key for key, default in positional.items() if default is None}
         self.sequences = sequences
+        self.precision = precision
         self.outputs = outputs
         self.results = outputs + byproducts
         self.grads = tuple(f"grad_{output}" for output in outputs)
@@ -64,6 +66,7 @@ class Schema:
             raise ValueError(f"{name}: these names must all differ: {', '.join(every_name)}")
         self.check_names("needs", needs, (*arrays, *shapes))
         self.check_names("sequences", sequences, self.inputs)
+        self.check_names("precision", [precision], ("highest", "high", "default"))
 
     def check_names(self, role: str, given: Iterable[str], known: Iterable[str]) -> None:
         """Refuse a name that is not among the known ones."""
@@ -116,7 +119,7 @@ class Schema:
                 "array. Pass a Python value."
             )
         if hasattr(type(value), "__array__"):
-            value = np.asarray(value).tolist()
+            value = (value if hasattr(value, "tolist") else np.asarray(value)).tolist()
         if isinstance(value, list | tuple):
             return tuple(self.as_static(key, item) for item in value)
         if not isinstance(value, Hashable):

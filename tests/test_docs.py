@@ -1,8 +1,10 @@
 """The examples in the README and the manual run, each page from top to bottom."""
 
+import importlib.util
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import textwrap
 import types
@@ -48,6 +50,8 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if page.name == "tutorial.md":
+        pytest.importorskip("sklearn")
     notebook = types.ModuleType("notebook")
     monkeypatch.setitem(sys.modules, "notebook", notebook)
     monkeypatch.chdir(tmp_path)
@@ -58,6 +62,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
         assert is_run_below or language not in ("", "py", "pycon"), (
             "Mark it python, to be run, or else sh or text."
         )
+        if "import tokamax" in code:
+            continue  # It replaces a built-in kernel, so it has a process of its own, below.
         if language == "python":
             exec(compile(textwrap.dedent(code), page.name, "exec"), vars(notebook))
         elif language == "sh":
@@ -81,3 +87,31 @@ def test_the_script_for_several_hosts_saves_and_resumes_as_one_process(tmp_path,
         names = {"make_model": lambda: nn.Linear(4, 4), "load_my_part": load_my_part}
         exec(script.replace("10_001", end).replace("1000", "2"), names)
     assert steps == [1, 2, 3, 4]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(not importlib.util.find_spec("tokamax"), reason="needs Tokamax")
+def test_tokamax_takes_over_attention_and_gives_the_same_numbers():
+    blocks = BLOCK.findall((ROOT / "docs" / "ops.md").read_text(encoding="utf-8"))
+    (example,) = (code for _, code in blocks if "import tokamax" in code)
+    script = f"""
+import jax, jax.numpy as jnp, numpy as np, tokamax
+from unittest import mock
+from nnfront import functional as F, ops
+
+def results():
+    def loss(x, mask):
+        output = F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], mask, enable_gqa=True)
+        return jnp.sin(output).sum()
+
+    x, bias = (np.random.default_rng(0).normal(size=s) for s in [(2, 4, 64, 32), (64, 64)])
+    return jax.value_and_grad(loss, (0, 1))(x, bias), jax.grad(loss)(x, bias > 0)
+
+expected = results()
+exec({example!r})
+tokamax.dot_product_attention = spy = mock.Mock(wraps=tokamax.dot_product_attention)
+found = results()
+assert spy.call_count >= 4
+jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), found, expected)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)

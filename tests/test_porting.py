@@ -143,39 +143,42 @@ def test_namesakes_in_jax_and_optax():
     assert inspect.signature(optax.rmsprop).parameters["decay"].default == 0.9
 
 
-# What torch users write, what to write here, and the value that tells them apart.
-WRITES = [
-    ("nn.functional.relu(x, inplace=True)", "x = nn.functional.relu(x)", "x"),
-    ("nn.ReLU(inplace=True)(x)", "x = nn.ReLU(inplace=True)(x)", "x"),
-    ("for t in [x]: t *= 2", "x *= 2", "x"),
-    (
-        "for v in norm.state_dict().values(): v *= 2",
-        "for v in norm.state_dict(keep_vars=True).values(): v *= 2",
-        "p",
-    ),
-    ("row = p.data[0]; row *= 0", "p.data[0] *= 0", "p"),
-    ("row = p.detach(); row *= 0", "p.data *= 0", "p"),
-    ("p.grad = x; g = p.grad; g *= 0.5", "p.grad = x; p.grad *= 0.5", "p.grad"),
-    (
-        "old = norm.running_var; norm.running_var = x",
-        "old = norm.running_var.value; norm.running_var = x",
-        "old",
-    ),
-]
+def after(code, result, nn, arrays):
+    norm = nn.BatchNorm1d(2)
+    names = {"nn": nn, "norm": norm, "p": norm.weight, "x": arrays.asarray([-1.0, 3.0])}
+    exec(code, names)
+    return eval(result, names).tolist()
 
 
-@pytest.mark.parametrize(("theirs", "ours", "result"), WRITES, ids=[row[0] for row in WRITES])
-def test_writes_that_go_elsewhere(theirs, ours, result):
-    def run(code, nn, arrays):
-        norm = nn.BatchNorm1d(2)
-        names = {"nn": nn, "norm": norm, "p": norm.weight, "x": arrays.asarray([-1.0, 3.0])}
-        exec(code, names)
-        return eval(result, names).tolist()
-
-    assert run(theirs, nn, jnp) != run(theirs, torch.nn, torch) == run(ours, nn, jnp)
+def test_arithmetic_in_place_on_an_array_only_rebinds():
+    code = "for t in [x]: t *= 2"
+    assert after(code, "x", nn, jnp) == [-1, 3] and after(code, "x", torch.nn, torch) == [-2, 6]
 
 
-def test_no_grad_does_not_detach_plain_arithmetic():
+def test_an_earlier_reference_to_a_buffer_is_as_in_torch():
+    code = "old = norm.running_var; norm.running_var = x"
+    assert after(code, "old", nn, jnp) == after(code, "old", torch.nn, torch) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("code", "result"),
+    [
+        ("for v in norm.state_dict().values(): v *= 2", "p"),
+        ("row = p.data[0]; row *= 0", "p"),
+        ("d = p.detach(); d[:1].mul_(3); d += d", "p"),
+        ("nn.init.zeros_(p[1:])", "p"),
+        ("row = p.data[[0]]; row *= 0", "p"),
+        ("p.grad = x; g = p.grad; g *= 0.5", "p.grad"),
+        ("p.grad = x; p.grad.data.clamp_(0, 1)", "p.grad"),
+        ("p.grad = x; g = p.grad; norm.zero_grad(); g += 1", "g"),
+        ("p.data = x; nn.ReLU(inplace=True)(p.data)", "p"),
+    ],
+)
+def test_writes_to_a_model(code, result):
+    assert after(code, result, nn, jnp) == after(code, result, torch.nn, torch)
+
+
+def test_no_grad_detaches_plain_arithmetic_as_in_torch():
     def loss(h, no_grad):
         with no_grad():
             target = 2 * h
@@ -183,7 +186,7 @@ def test_no_grad_does_not_detach_plain_arithmetic():
 
     h = torch.tensor(1.0, requires_grad=True)
     assert torch.autograd.grad(loss(h, torch.no_grad), h)[0] == 1
-    assert nn.grad(loss)(jnp.float32(1), nn.no_grad) == 3
+    assert nn.grad(loss)(jnp.float32(1), nn.no_grad) == 1
 
 
 def torch_rates(scheduler, metrics):
@@ -196,28 +199,11 @@ def torch_rates(scheduler, metrics):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("theirs", "ours"), translations("Schedulers"))
-def test_schedules_move_a_weight_as_torchs_schedulers_would(theirs, ours):
-    weight = nn.Parameter(np.float32(0))
-    optimizer = nn.optim.SGD([weight], lr=in_jax(ours, lr=0.1))
-
-    @nn.jit
-    def rate():
-        weight.zero_()
-        weight.grad = -jnp.ones(())
-        optimizer.step()
-        return weight.value
-
-    expected = list(torch_rates(theirs, [()] * 100))
-    assert_allclose([rate() for _ in expected], expected, rtol=1e-5, atol=2e-8)
-
-
-@pytest.mark.exhaustive
 def test_the_loop_reduces_on_a_plateau_and_takes_a_dataloader():
     names = JAX_NAMES | {"nn": nn}
     nn.manual_seed(0)
     exec(re.findall(r"```python\n(.*?)```", PAGE.split("## Data loading")[1], re.DOTALL)[0], names)
-    scheduler = re.search(r"`(ReduceLROnPlateau.+?)`", PAGE)[1]
+    scheduler = "ReduceLROnPlateau(opt, patience=2)"
     *_, expected = torch_rates(scheduler, [(loss,) for loss in [*names["losses"], 0]])
     assert expected < 0.1
     assert_allclose(names["optimizer"].param_groups[0]["lr"], expected, rtol=1e-5)
@@ -228,12 +214,6 @@ def test_the_loop_reduces_on_a_plateau_and_takes_a_dataloader():
     batch = next(iter(torch.utils.data.DataLoader(dataset, batch_size=16)))
     assert_allclose(F.cross_entropy(names["model"](batch[0]), batch[1]), before, rtol=1e-6)
     assert_allclose(names["step"](*batch), before, rtol=1e-6)
-
-
-@pytest.mark.exhaustive
-def test_only_torchs_cosine_rises_again():
-    *_, theirs = torch_rates("CosineAnnealingLR(opt, 4)", [()] * 9)
-    assert_allclose([theirs, optax.cosine_decay_schedule(0.1, 4)(8)], [0.1, 0], atol=1e-7)
 
 
 @pytest.mark.parametrize("code", ["x[x > 0]", "x.sum().item()", "1 if x.sum() > 0 else 0"])

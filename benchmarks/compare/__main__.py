@@ -14,7 +14,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from . import models, report, single_ops, training
+from . import models, report, single_ops, sweep, training
 from .timing import OURS
 
 PEERS = [name for name in training.CONTESTANTS if name != OURS]
@@ -24,9 +24,11 @@ SECTIONS = {
     "overhead": (models.OVERHEAD, training.measure, ["torch", "NNX", "Equinox", "jax.jit"], 25),
     "resampling": (single_ops.RESAMPLING, single_ops.measure, ["torch", "jax.jit"], 7),
     "convolutions": (single_ops.CONVOLUTIONS, single_ops.measure, ["torch", "jax.jit"], 7),
+    "sweep": (sweep.SETTINGS, sweep.measure, ["torch"], 5),
     "losses": (single_ops.LOSSES, single_ops.measure, ["torch"], 7),
     "eager": (single_ops.EAGER, single_ops.measure_eager, [], 7),
     "training": (models.TRAINING, training.measure, PEERS, 7),
+    "published": (models.PUBLISHED, training.measure, ["torch"], 7),
     "large": (models.LARGE, training.measure, ["torch", "torch.compile"], 15),
 }
 
@@ -72,11 +74,16 @@ def main() -> None:
             found.append(measure(section, name, cases[name], contestants, options.rounds or rounds))
             if options.json:
                 options.json.write_text(json.dumps([*map(dataclasses.asdict, rows + found)]))
+        if section == "sweep":
+            found.sort(key=lambda row: row.speedup.get("torch", 1))
         if found:
             print(report.tables(found), flush=True)
+        if section == "sweep" and "torch" in contestants:
+            for family, names in sweep.FAMILIES.items():
+                print(report.summary(family, [row for row in found if row.name in names], "torch"))
         rows += found
     if options.chart:
-        report.draw_chart(rows, options.chart)
+        report.draw_chart([row for row in rows if row.section != "sweep"] or rows, options.chart)
 
 
 # An empty cache, so that torch.compile's first call really compiles.

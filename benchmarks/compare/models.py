@@ -36,6 +36,29 @@ class Skip(nn.Module):
         return jnp.concatenate([x, self.body(x)], axis=1)
 
 
+class Beside(nn.Module):
+    """The channels of two branches, side by side."""
+
+    def __init__(self, first: nn.Module, second: nn.Module) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x: jax.Array) -> jax.Array:
+        return jnp.concatenate([self.first(x), self.second(x)], axis=1)
+
+
+class Tokens(nn.Module):
+    """An image's pixels as a sequence."""
+
+    def forward(self, x: jax.Array) -> jax.Array:
+        return x.reshape(*x.shape[:2], -1).swapaxes(1, 2)
+
+
+class FirstToken(nn.Module):
+    def forward(self, x: jax.Array) -> jax.Array:
+        return x[:, 0]
+
+
 class Recurrent(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -55,15 +78,15 @@ class Positions(nn.Module):
 
 
 class Attention(nn.Module):
-    """Causal attention over queries, keys and values that lie side by side in the last axis."""
+    """Attention over queries, keys and values that lie side by side in the last axis."""
 
-    def __init__(self, heads: int, p: float) -> None:
+    def __init__(self, heads: int, p: float, is_causal: bool) -> None:
         super().__init__()
-        self.heads, self.p = heads, p
+        self.heads, self.p, self.is_causal = heads, p, is_causal
 
     def forward(self, x: jax.Array) -> jax.Array:
         parts = x.reshape(*x.shape[:2], 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(*parts, dropout_p=self.p, is_causal=True)
+        mixed = F.scaled_dot_product_attention(*parts, dropout_p=self.p, is_causal=self.is_causal)
         return mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1)
 
 
@@ -144,13 +167,67 @@ def unet() -> nn.Module:
     return nn.Sequential(unit(3, 16), level(16, level(32, unit(64, 64))), nn.Conv2d(16, 4, 1))
 
 
+def resnext() -> nn.Module:
+    """Two blocks from each of the first three stages of ResNeXt-50 (32x4d)."""
+    blocks, channels = [], 64
+    for width, stride in [(128, 1), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]:
+        grouped = unit(width, width, 3, stride, groups=32)
+        body = nn.Sequential(unit(channels, width, 1), grouped, conv_norm(width, 2 * width, 1))
+        shortcut = None if channels == 2 * width else conv_norm(channels, 2 * width, 1, stride)
+        blocks.append(nn.Sequential(Residual(body, shortcut), nn.ReLU()))
+        channels = 2 * width
+    return nn.Sequential(unit(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1), *blocks, head(channels, 10))
+
+
+def vit() -> nn.Module:
+    """Four layers of ViT-Ti/16."""
+    encoder = transformer(10, 196, 192, 3, 4, is_causal=False)
+    patches = nn.Conv2d(3, 192, 16, 16)
+    return nn.Sequential(patches, Tokens(), *encoder[1:-1], FirstToken(), encoder[-1])
+
+
+def deeplab_head() -> nn.Module:
+    """DeepLabv3's atrous pyramid on 33x33 features, and its scores at 257x257."""
+    pooled = nn.AdaptiveAvgPool2d(1), nn.Conv2d(256, 128, 1), nn.ReLU()
+    pyramid = Beside(unit(256, 128, 1), nn.Sequential(*pooled, nn.Upsample(33, mode="bilinear")))
+    for rate in (6, 12, 18):
+        atrous = nn.Conv2d(256, 128, 3, padding=rate, dilation=rate, bias=False)
+        pyramid = Beside(pyramid, nn.Sequential(atrous, nn.BatchNorm2d(128), nn.ReLU()))
+    scores = unit(640, 128, 1), unit(128, 128), nn.Conv2d(128, 21, 1)
+    return nn.Sequential(pyramid, *scores, nn.Upsample(257, mode="bilinear"))
+
+
+def dcgan() -> nn.Module:
+    """The generator, then the discriminator, for 32x32 images. One step trains both."""
+
+    def grow(inputs: int, outputs: int, stride: int = 2) -> nn.Module:
+        conv = nn.ConvTranspose2d(inputs, outputs, 4, stride, stride - 1, bias=False)
+        return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU())
+
+    def shrink(inputs: int, outputs: int) -> nn.Module:
+        conv = nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False)
+        return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.LeakyReLU(0.2))
+
+    return nn.Sequential(
+        *(grow(100, 256, 1), grow(256, 128), grow(128, 64), nn.ConvTranspose2d(64, 3, 4, 2, 1)),
+        *(nn.Tanh(), nn.Conv2d(3, 64, 4, 2, 1), nn.LeakyReLU(0.2), shrink(64, 128)),
+        *(shrink(128, 256), nn.Conv2d(256, 2, 4), nn.Flatten()),
+    )
+
+
 def lstm() -> nn.Module:
     layers = Recurrent(128, 256), Recurrent(256, 256)
     return nn.Sequential(nn.Embedding(256, 128), *layers, nn.Linear(256, 256))
 
 
 def transformer(
-    words: int, length: int, width: int, heads: int, depth: int, p: float = 0
+    words: int,
+    length: int,
+    width: int,
+    heads: int,
+    depth: int,
+    p: float = 0,
+    is_causal: bool = True,
 ) -> nn.Module:
     def branch(inner: int, middle: nn.Module, outer: int) -> nn.Module:
         layers = nn.Linear(width, inner), middle, nn.Linear(outer, width), nn.Dropout(p)
@@ -158,7 +235,7 @@ def transformer(
 
     layers = [nn.Embedding(words, width), Positions(length, width)]
     for _ in range(depth):
-        layers.append(branch(3 * width, Attention(heads, p), width))
+        layers.append(branch(3 * width, Attention(heads, p, is_causal), width))
         layers.append(branch(4 * width, nn.GELU(), 4 * width))
     return nn.Sequential(*layers, nn.LayerNorm(width), nn.Linear(width, words))
 
@@ -210,6 +287,13 @@ TRAINING = CONV_NETS | {
     "Transformer": Workload(
         partial(transformer, 256, 128, 128, 4, 4, p=0.1), (16, 128), (16, 128), 256, "adam"
     ),
+}
+# These are translated for torch alone.
+PUBLISHED = {
+    "ResNeXt": Workload(resnext, (8, 3, 96, 96), (8,), 10),
+    "ViT": Workload(vit, (8, 3, 224, 224), (8,), 10, "adam"),
+    "DeepLab head": Workload(deeplab_head, (2, 256, 33, 33), (2, 257, 257), 21),
+    "DCGAN": Workload(dcgan, (32, 100, 1, 1), (32,), 2),
 }
 LARGE = {
     "ResNet-50": Workload(resnet50, (128, 3, 224, 224), (128,), 1000, bfloat16=True),

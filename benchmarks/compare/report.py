@@ -27,13 +27,22 @@ def tables(rows: list[Row]) -> str:
     section, peers = rows[0].section, list(rows[0].speedup)[1:]
     found = [_table(f"{section}, ms", rows, _time_and_speedup)]
     means = [statistics.geometric_mean(row.speedup[peer] for row in rows) for peer in peers]
-    found[0].append(["Geometric mean", "", *(f"{mean:.2f}x" for mean in means)])
+    if len(rows) > 1:
+        found[0].append(["Geometric mean", "", *(f"{mean:.2f}x" for mean in means)])
     if rows[0].peak_megabytes:
         found += [
             _table("First call, s", rows, lambda row, key: _number(row.first_call_seconds[key])),
             _table("Peak memory, MB", rows, lambda row, key: _number(row.peak_megabytes[key])),
         ]
     return "\n".join("".join(f"| {' | '.join(line)} |\n" for line in table) for table in found)
+
+
+def summary(title: str, rows: list[Row], peer: str) -> str:
+    ratios = [row.speedup[peer] for row in rows]
+    if not ratios:
+        return f"{title}: not run"
+    mean = statistics.geometric_mean(ratios)
+    return f"{title}: {mean:.2f}x in geometric mean over {len(rows)}; lowest {min(ratios):.2f}x"
 
 
 def draw_chart(rows: list[Row], path: Path) -> None:

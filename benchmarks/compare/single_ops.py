@@ -34,7 +34,7 @@ def _image(shape: Shape) -> Callable[[np.random.Generator], list[np.ndarray]]:
     return lambda random: [random.standard_normal(shape, np.float32)]
 
 
-def _pool(kind: str, shape: Shape, size: int, stride: int, padding: int = 0) -> Case:
+def pool(kind: str, shape: Shape, size: int, stride: int, padding: int = 0) -> Case:
     rank = len(shape) - 2
     layout = (1, 1, *[size] * rank), (1, 1, *[stride] * rank)
     margins = [(0, 0)] * 2 + [(padding, padding)] * rank
@@ -48,13 +48,19 @@ def _pool(kind: str, shape: Shape, size: int, stride: int, padding: int = 0) -> 
     return Case(f"{kind}_pool{rank}d", _image(shape), options, in_jax)
 
 
-def _pad(mode: str, shape: Shape, width: int) -> Case:
+def global_average(shape: Shape) -> Case:
+    in_jax = partial(jnp.mean, axis=(2, 3), keepdims=True)
+    return Case("adaptive_avg_pool2d", _image(shape), {"output_size": 1}, in_jax)
+
+
+def pad(mode: str, shape: Shape, width: int) -> Case:
     widths = [(0, 0)] * 2 + [(width, width)] * 2
-    in_jax = partial(jnp.pad, pad_width=widths, mode={"replicate": "edge"}.get(mode, mode))
+    names = {"replicate": "edge", "circular": "wrap"}
+    in_jax = partial(jnp.pad, pad_width=widths, mode=names.get(mode, mode))
     return Case("pad", _image(shape), {"pad": (width,) * 4, "mode": mode}, in_jax)
 
 
-def _upsample(mode: str, shape: Shape, *size: int) -> Case:
+def upsample(mode: str, shape: Shape, *size: int) -> Case:
     method = mode.removesuffix("-exact")
     in_jax = partial(jax.image.resize, shape=(*shape[:2], *size), method=method)
     return Case("interpolate", _image(shape), {"size": size, "mode": mode}, in_jax)
@@ -62,26 +68,21 @@ def _upsample(mode: str, shape: Shape, *size: int) -> Case:
 
 LARGE, ODD, SMALL = (32, 64, 56, 56), (13, 48, 57, 43), (16, 64, 28, 28)
 RESAMPLING = {
-    "max pool 2/2": _pool("max", LARGE, 2, 2),
-    "max pool 2/2, odd": _pool("max", ODD, 2, 2),
-    "max pool 3/2/1": _pool("max", LARGE, 3, 2, 1),
-    "max pool 3/1/1, odd": _pool("max", (8, 32, 35, 35), 3, 1, 1),
-    "max pool 3d 2/2": _pool("max", (4, 16, 16, 32, 32), 2, 2),
-    "avg pool 2/2": _pool("avg", LARGE, 2, 2),
-    "avg pool 3/2/1, odd": _pool("avg", ODD, 3, 2, 1),
-    "adaptive avg pool to 1": Case(
-        "adaptive_avg_pool2d",
-        _image((32, 512, 7, 7)),
-        {"output_size": 1},
-        partial(jnp.mean, axis=(2, 3), keepdims=True),
-    ),
-    "reflection pad 1": _pad("reflect", LARGE, 1),
-    "reflection pad 3, odd": _pad("reflect", ODD, 3),
-    "replication pad 2, odd": _pad("replicate", ODD, 2),
-    "nearest x2": _upsample("nearest", SMALL, 56, 56),
-    "nearest to an odd size": _upsample("nearest-exact", (8, 48, 27, 21), 61, 47),
-    "bilinear x2": _upsample("bilinear", SMALL, 56, 56),
-    "bilinear to an odd size": _upsample("bilinear", (8, 48, 27, 21), 61, 47),
+    "max pool 2/2": pool("max", LARGE, 2, 2),
+    "max pool 2/2, odd": pool("max", ODD, 2, 2),
+    "max pool 3/2/1": pool("max", LARGE, 3, 2, 1),
+    "max pool 3/1/1, odd": pool("max", (8, 32, 35, 35), 3, 1, 1),
+    "max pool 3d 2/2": pool("max", (4, 16, 16, 32, 32), 2, 2),
+    "avg pool 2/2": pool("avg", LARGE, 2, 2),
+    "avg pool 3/2/1, odd": pool("avg", ODD, 3, 2, 1),
+    "adaptive avg pool to 1": global_average((32, 512, 7, 7)),
+    "reflection pad 1": pad("reflect", LARGE, 1),
+    "reflection pad 3, odd": pad("reflect", ODD, 3),
+    "replication pad 2, odd": pad("replicate", ODD, 2),
+    "nearest x2": upsample("nearest", SMALL, 56, 56),
+    "nearest to an odd size": upsample("nearest-exact", (8, 48, 27, 21), 61, 47),
+    "bilinear x2": upsample("bilinear", SMALL, 56, 56),
+    "bilinear to an odd size": upsample("bilinear", (8, 48, 27, 21), 61, 47),
 }
 
 

@@ -47,7 +47,7 @@ def planned_bytes(compiled: Any) -> int:
     return plan.argument_size_in_bytes + results + plan.temp_size_in_bytes
 
 
-def _trainers(work: Workload, contestants: list[str], dropout: bool) -> dict[str, Trainer]:
+def make_trainers(work: Workload, contestants: list[str], dropout: bool) -> dict[str, Trainer]:
     trainers = {}
     for contestant in contestants:
         nn.manual_seed(0)
@@ -61,9 +61,8 @@ def _trainers(work: Workload, contestants: list[str], dropout: bool) -> dict[str
     return trainers
 
 
-def _check_and_time_first_calls(
-    name: str, work: Workload, trainers: dict[str, Trainer]
-) -> dict[str, float]:
+def first_steps(trainers: dict[str, Trainer]) -> tuple[dict[str, float], dict[str, list[Any]]]:
+    """The seconds that each contestant's first step takes, and the losses of its first few."""
     losses: dict[str, list[Any]] = {contestant: [] for contestant in trainers}
 
     def record(contestant: str) -> None:
@@ -72,19 +71,23 @@ def _check_and_time_first_calls(
     first_calls = {contestant: seconds(partial(record, contestant)) for contestant in trainers}
     for contestant in list(trainers) * (_STEPS_COMPARED - 1):
         record(contestant)
-    is_rounded = work.bfloat16 or jax.default_backend() != "cpu"  # A GPU uses TF32.
-    check_agreement(name, losses, 2e-2 if is_rounded else 2e-3)
-    return first_calls
+    return first_calls, losses
+
+
+def loss_tolerance(work: Workload) -> float:
+    is_rounded = work.bfloat16 or jax.default_backend() != "cpu"  # A GPU convolves in TF32.
+    return 2e-2 if is_rounded else 2e-3
 
 
 def measure(section: str, name: str, work: Workload, contestants: list[str], rounds: int) -> Row:
     """Masks differ between libraries, so the losses are compared without dropout."""
     jax.clear_caches()
-    trainers = _trainers(work, contestants, dropout=False)
-    first_calls = _check_and_time_first_calls(name, work, trainers)
+    trainers = make_trainers(work, contestants, dropout=False)
+    first_calls, losses = first_steps(trainers)
+    check_agreement(name, losses, loss_tolerance(work))
     if any(getattr(layer, "p", 0) for layer in work.build().modules()):
         jax.clear_caches()
-        trainers = _trainers(work, contestants, dropout=True)
+        trainers = make_trainers(work, contestants, dropout=True)
         first_calls = {key: seconds(trainer.step) for key, trainer in trainers.items()}
     row = take_turns(section, name, {key: x.step for key, x in trainers.items()}, rounds)
     row.first_call_seconds = first_calls

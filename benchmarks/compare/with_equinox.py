@@ -12,7 +12,7 @@ import nnfront as nn
 
 from . import models
 from .training import Trainer, optax_optimizer, planned_bytes
-from .with_jax import ACTIVATIONS, attend, cross_entropy
+from .with_jax import ACTIVATIONS, PRECISION, attend, cross_entropy
 
 
 class Branches(eqx.nn.StatefulLayer):
@@ -40,6 +40,11 @@ class Applied(eqx.Module):
 
 def _each_token(layer: Any) -> Applied:
     return Applied(lambda part, x, _: jax.vmap(part)(x), layer)
+
+
+def _run_linear(linear: Any, x: jax.Array, _: Any) -> jax.Array:
+    with jax.default_matmul_precision(PRECISION):
+        return linear(x, key=None)
 
 
 def _run_cell(part: Any, x: jax.Array, _: Any) -> jax.Array:
@@ -102,7 +107,7 @@ def translate(layer: nn.Module, has_tokens: bool) -> Any:
             return eqx.nn.Lambda(jnp.ravel)
         case nn.Linear():
             linear = _build(eqx.nn.Linear, layer.in_features, layer.out_features, arrays=arrays)
-            return _each_token(linear) if has_tokens else linear
+            return Applied(_run_linear, _each_token(linear) if has_tokens else linear)
         case nn.Embedding():
             return _each_token(eqx.nn.Embedding(**arrays))
         case nn.Dropout():

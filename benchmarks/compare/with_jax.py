@@ -14,6 +14,9 @@ import nnfront as nn
 from . import models
 from .training import Trainer, optax_optimizer, planned_bytes
 
+# For linear layers and attention, as in torch and nnfront. On a GPU, JAX's default is TF32, which
+# those two use only in convolutions and recurrent layers.
+PRECISION = "highest"
 ACTIVATIONS = {
     nn.ReLU: jax.nn.relu,
     nn.Tanh: jnp.tanh,
@@ -27,9 +30,10 @@ def cross_entropy(scores: jax.Array, y: jax.Array, axis: int) -> jax.Array:
 
 def attend(x: jax.Array, heads: int, drop: Callable[[jax.Array], jax.Array]) -> jax.Array:
     query, key, value = (part.reshape(*x.shape[:-1], heads, -1) for part in jnp.split(x, 3, -1))
-    scores = jnp.einsum("...qhd,...khd->...hqk", query, key) * query.shape[-1] ** -0.5
+    product = partial(jnp.einsum, precision=PRECISION)
+    scores = product("...qhd,...khd->...hqk", query, key) * query.shape[-1] ** -0.5
     weights = jax.nn.softmax(jnp.where(jnp.tri(x.shape[-2], dtype=bool), scores, -jnp.inf))
-    return jnp.einsum("...hqk,...khd->...qhd", drop(weights), value).reshape(*x.shape[:-1], -1)
+    return product("...hqk,...khd->...qhd", drop(weights), value).reshape(*x.shape[:-1], -1)
 
 
 def _lstm(x: jax.Array, weights: list[jax.Array]) -> jax.Array:
@@ -102,7 +106,7 @@ class Pass:
             case nn.Flatten():
                 return x.reshape(len(x), -1)
             case nn.Linear():
-                return x @ weight.T + bias
+                return jnp.matmul(x, weight.T, precision=PRECISION) + bias
             case nn.Embedding():
                 return weight[x]
             case nn.Dropout():

@@ -13,7 +13,7 @@ import nnfront as nn
 
 from . import models
 from .training import Trainer, optax_optimizer, planned_bytes
-from .with_jax import ACTIVATIONS, attend, cross_entropy
+from .with_jax import ACTIVATIONS, PRECISION, attend, cross_entropy
 
 
 class Combined(nnx.Module):
@@ -36,7 +36,7 @@ def _filled(layer: Any, **arrays: Any) -> Any:
 def _recurrent(lstm: nn.LSTM, rngs: nnx.Rngs) -> Any:
     cell = nnx.OptimizedLSTMCell(lstm.input_size, lstm.hidden_size, rngs=rngs)
     # A second bias, as torch has, so that training takes the same course.
-    cell.dense_i = translate(nn.Linear(lstm.input_size, 4 * lstm.hidden_size), rngs)
+    cell.dense_i = nnx.Linear(lstm.input_size, 4 * lstm.hidden_size, rngs=rngs)
     _filled(cell.dense_i, kernel=lstm.weight_ih_l0.T, bias=lstm.bias_ih_l0)
     _filled(cell.dense_h, kernel=lstm.weight_hh_l0.T, bias=lstm.bias_hh_l0)
     return nnx.RNN(cell, rngs=rngs)
@@ -87,7 +87,9 @@ def translate(layer: nn.Module, rngs: nnx.Rngs) -> Any:
         case nn.Flatten():
             return lambda x: jnp.moveaxis(x, -1, 1).reshape(len(x), -1)
         case nn.Linear():
-            linear = nnx.Linear(layer.in_features, layer.out_features, rngs=rngs)
+            linear = nnx.Linear(
+                layer.in_features, layer.out_features, precision=PRECISION, rngs=rngs
+            )
             return _filled(linear, kernel=layer.weight.T, bias=layer.bias)
         case nn.Embedding():
             return _filled(nnx.Embed(*layer.weight.shape, rngs=rngs), embedding=layer.weight)

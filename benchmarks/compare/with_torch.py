@@ -38,9 +38,9 @@ class Combined(torch.nn.Module):
         return self.function(self, x)
 
 
-def attend(heads: int, p: float, _: Combined, x: torch.Tensor) -> torch.Tensor:
-    parts = x.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    mixed = F.scaled_dot_product_attention(*parts, dropout_p=p, is_causal=True)
+def attend(layer: models.Attention, _: Combined, x: torch.Tensor) -> torch.Tensor:
+    parts = x.unflatten(-1, (3, layer.heads, -1)).permute(2, 0, 3, 1, 4)
+    mixed = F.scaled_dot_product_attention(*parts, dropout_p=layer.p, is_causal=layer.is_causal)
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -52,12 +52,18 @@ def translate(layer: nn.Module) -> torch.nn.Module:
             return Combined(layer, lambda self, x: self.body(x) + self.shortcut(x))
         case models.Skip():
             return Combined(layer, lambda self, x: torch.cat([x, self.body(x)], 1))
+        case models.Beside():
+            return Combined(layer, lambda self, x: torch.cat([self.first(x), self.second(x)], 1))
+        case models.Tokens():
+            return Combined(layer, lambda _, x: x.flatten(2).transpose(1, 2))
+        case models.FirstToken():
+            return Combined(layer, lambda _, x: x[:, 0])
         case models.Recurrent():
             return Combined(layer, lambda self, x: self.lstm(x)[0])
         case models.Positions():
             return Combined(layer, lambda self, x: x + self.weight)
         case models.Attention():
-            return Combined(layer, partial(attend, layer.heads, layer.p))
+            return Combined(layer, partial(attend, layer))
         case nn.LSTM():
             return torch.nn.LSTM(layer.input_size, layer.hidden_size, batch_first=True)
         case nn.ReLU():
@@ -93,9 +99,8 @@ def trainer(source: nn.Module, work: models.Workload, compiled: bool = False) ->
     x, y = (torch.tensor(array, device=DEVICE) for array in work.batch())
     y = y.long()
     if DEVICE == "cuda":
-        # What torch's tuning guide advises; JAX too rounds float32 products to TF32.
+        # What torch's tuning guide advises. Its precision stays the default, which is nnfront's.
         torch.backends.cudnn.benchmark = True
-        torch.set_float32_matmul_precision("high")
         if x.ndim == 4:
             model, x = (item.to(memory_format=torch.channels_last) for item in (model, x))
     kind = torch.optim.Adam

@@ -19,10 +19,10 @@ from .placeholders import (
     can_be_attribute,
 )
 from .records import Global, Record, optimizer_state
+from .searching import is_tensor
 from .sparse import SavedSparse
 from .storage import Array, Storage, read_in_parallel
 from .tensors import Tensor
-from .walking import is_tensor
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
@@ -43,7 +43,14 @@ class Builder:
     def build(self, node: Any) -> Any:
         return unwind(self.value(node))
 
-    def read_ahead(self, content: Any) -> None:
+    def build_all(self, content: Any) -> Any:
+        """A file's whole content."""
+        self._read_ahead(content)
+        built = self.build(content)
+        self._modules.guard_overlaps()
+        return built
+
+    def _read_ahead(self, content: Any) -> None:
         """Read the storages of the tensors in plain containers, which are sure to be needed."""
         storages: dict[Storage, None] = {}
         seen, pending = set(), [content]
@@ -136,6 +143,10 @@ class Builder:
     def _record(self, record: Record) -> Recursion[Any]:
         if self.classes.get(record.name) is not None:
             return (yield from self._bound(record, self.classes[record.name]))
+        if isinstance(record.plain, dict):
+            record.entries = record.plain
+        elif record.plain is not None:
+            record.items = record.plain
         state = record.state
         cls: type[Placeholder] = Placeholder
         if record.entries is not None:

@@ -11,19 +11,22 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from nnfront._saving import replacing, split_structure
+from nnfront._io.drafts import replacing
+from nnfront._io.saving import split_structure
 
+from . import accounting
 from .dtypes import SAFETENSORS_DTYPES
-from .errors import CheckpointError
+from .errors import CheckpointError, listed
 from .formats import File, open_checkpoint
-from .formats.safetensors_file import MAX_HEADER_BYTES
+from .formats.safetensors_file import MAX_HEADER_BYTES, ties_in
 from .limits import Allowance, byte_allowance, value_allowance
 from .modules.saved import is_module
 from .records import Global, Record
+from .searching import QUANTIZED, is_tensor, key_text
 from .sparse import SavedSparse
 from .storage import Array
 from .tensors import Tensor
-from .walking import Walker, is_tensor, key_text
+from .walking import Walker
 
 _PIECE_BYTES = 2**24
 _MAX_DENSE_BYTES = 2**26
@@ -40,15 +43,20 @@ class Conversion(NamedTuple):
 def convert(file: File, out: Path) -> Conversion:
     """Write ``file`` to ``out``, all or not at all. The notes say what was not carried over."""
     with open_checkpoint(file) as checkpoint:
+        if out.exists() and any(map(out.samefile, checkpoint.paths)):
+            raise FileExistsError(
+                f"{out} is a part of what is to be converted. Choose another name."
+            )
         carrier = _Carrier(checkpoint.file_size)
         content = carrier.carry(checkpoint.content, "", 0)
         if content is _DROPPED:
-            raise CheckpointError(f"nothing can be converted: {carrier.notes[0]}")
+            raise CheckpointError(f"nothing can be converted: {carrier.notes()[0]}")
         arrays, metadata = split_structure(content)
+        metadata = ties_in(checkpoint.aliases, arrays) | metadata
         # With the widest elements first, every tensor is aligned.
         arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize))
         _write(out, _header(arrays, metadata), list(arrays.values()))
-    return Conversion(len(arrays), carrier.notes)
+        return Conversion(len(arrays), carrier.notes() + accounting.notes(checkpoint))
 
 
 class _Carrier:
@@ -59,10 +67,20 @@ class _Carrier:
         self._data = byte_allowance(file_size)
         self._text = Allowance(MAX_HEADER_BYTES, "characters")
         self._ancestors: set[int] = set()
-        self.notes: list[str] = []
+        self._losses: dict[str, list[str]] = {}
+
+    def notes(self) -> list[str]:
+        """A line for each kind of loss, with its places."""
+        lines = []
+        for what, places in self._losses.items():
+            where = listed(places) + (f" ({len(places):,} in all)" if len(places) > 5 else "")
+            lines.append(what if places == [""] else f"{where}: {what}")
+        return lines
 
     def carry(self, node: Any, place: str, depth: int) -> Any:
         self._text.spend(len(place) + (len(node) if type(node) is str else 0), "its text")
+        if isinstance(node, np.generic) and isinstance(node.item(), int | float | str):
+            node = node.item()  # A logged loss is a number, not a weight.
         if node is None or isinstance(node, int | float | str | jax.Array):
             return node
         if is_tensor(node) or isinstance(node, np.generic):
@@ -76,7 +94,9 @@ class _Carrier:
             kind = node.name if isinstance(node, Global) else f"a {type(node).__name__} object"
             return self._lose(place, kind)
         if is_module(node):
-            self._lose(place, f"the layers and settings of a {node.name}; its state dict is kept")
+            self._lose(place, f"the layers and settings of a {node.name}; its weights are kept")
+        elif type(node) is Record and node.name == QUANTIZED:
+            self._lose(place, "a quantized type; int_repr, scale and zero_point are kept")
         elif type(node) is Record:
             self._lose(place, f"the class {node.name}; its data is kept")
         self._ancestors.add(id(node))
@@ -110,7 +130,7 @@ class _Carrier:
         return node
 
     def _lose(self, place: str, what: str) -> object:
-        self.notes.append(f"{place}: {what}" if place else what)
+        self._losses.setdefault(what, []).append(place)
         return _DROPPED
 
 

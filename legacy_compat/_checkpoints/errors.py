@@ -14,18 +14,25 @@ class Truncated(CheckpointError):
     """The file ends too soon."""
 
 
+class Damaged(CheckpointError):
+    """The file does not follow its format."""
+
+
 def damaged(cause: str) -> CheckpointError:
-    return CheckpointError(f"the file is damaged: {cause}")
+    return Damaged(f"the file is damaged: {cause}")
 
 
 def truncated(cause: str) -> CheckpointError:
     return Truncated(f"the file is truncated: {cause}. Download or copy it again.")
 
 
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "") or "nothing"
+
+
 def not_a_checkpoint(kind: str, member_names: list[str]) -> CheckpointError:
-    listed = ", ".join(member_names[:5]) + (", ..." if len(member_names) > 5 else "")
     return CheckpointError(
-        f"this {kind} archive is not a checkpoint: it holds {listed or 'nothing'}. "
+        f"this {kind} archive is not a checkpoint: it holds {listed(member_names)}. "
         "If one of those is the checkpoint, unpack it first."
     )
 

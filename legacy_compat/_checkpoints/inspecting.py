@@ -14,9 +14,10 @@ from .modules.hooks import KNOWN_HOOKS
 from .modules.names import FUNCTION_NAMES, LAYER_NAMES
 from .placeholders import brief
 from .records import Global, Record
+from .searching import is_tensor, key_text
 from .sparse import SavedSparse
 from .tensors import Tensor
-from .walking import Walker, is_tensor, key_text
+from .walking import Walker
 
 _SHOWN_DEPTH = 32
 _SHOWN_SCALARS = 8

@@ -12,6 +12,7 @@ MAX_MODULE_NESTING = 100
 MAX_DIMENSIONS = 32
 MAX_KEY_PARTS = 256
 MAX_NAME_LENGTH = 1000
+MAX_FOLDER_ENTRIES = 1_000_000
 _PART_BYTES = 1024  # A long string or number counts as several parts of a key.
 _MAX_EQUAL_HASHES = 64
 

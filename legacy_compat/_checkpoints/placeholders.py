@@ -41,10 +41,12 @@ class Placeholder:
     Its attributes are those of the saved object, so ``vars(args)`` works on what was an
     ``argparse.Namespace``. A subclass of ``dict`` or ``list`` is still a ``dict`` or ``list``.
 
-    Attributes:
+    It also has its two arguments as attributes, and ``saved_state``: what was saved and could not
+    become attributes, or ``None``.
+
+    Args:
         saved_class: The name in the file, such as ``"argparse.Namespace"``.
         saved_args: The arguments it was to be made from: a named tuple's fields, say.
-        saved_state: Saved state that could not become attributes, or ``None``.
     """
 
     __module__ = "legacy_compat"
@@ -114,9 +116,14 @@ def can_be_attribute(owner: object, name: Any) -> bool:
 class ModulePlaceholder(nn.Module):
     """A module whose code nnfront does not have. Its weights and children work; it cannot run.
 
-    Attributes:
-        saved_class: The name in the file, such as ``"models.Net"``.
-        saved_state: Saved attributes whose names a ``Module`` has its own use for, or ``None``.
+    ``saved_state`` has the saved attributes whose names a ``Module`` has its own use for.
+
+    Args:
+        saved_class: The name in the file, such as ``"models.Net"``. It stays as an attribute.
+        obstacle: Why nnfront's layer of that name will not do, for the error of a call.
+
+    Call args:
+        args, kwargs: Anything. The call raises an error that says how to bind your own class.
     """
 
     __module__ = "legacy_compat"

@@ -1,10 +1,11 @@
 """What the readers make of a file: plain data, unread tensors, and inert records of the rest."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from .errors import damaged
-from .limits import Allowance
+from .limits import Allowance, Recursion
 from .tensors import Tensor
 
 
@@ -28,6 +29,8 @@ class Record:
     # For a Lua layer: the class that stands for it, or else why ours will not do.
     layer: type | None = None
     obstacle: str | None = None
+    # For OmegaConf's containers: the settings that they stand for.
+    plain: dict[Any, Any] | list[Any] | None = None
 
     @property
     def attributes(self) -> dict[Any, Any]:
@@ -81,3 +84,30 @@ def optimizer_state(record: Record, values: Allowance) -> dict[Any, Any] | None:
                 return None
     by_position = {positions.get(key, key): value for key, value in state.items()}
     return record.attributes | {"state": by_position, "param_groups": numbered}
+
+
+@dataclass
+class SavedModule:
+    """A saved module, taken apart. ``obstacle`` says why our class would compute another thing."""
+
+    name: str
+    attributes: dict[Any, Any]
+    parameters: dict[str, Any]
+    buffers: dict[str, Any]
+    children: dict[str, Any]
+    obstacle: str | None
+
+    def is_persistent(self, buffer: str) -> bool:
+        transient = self.attributes.get("_non_persistent_buffers_set")
+        return not (isinstance(transient, set) and buffer in transient)
+
+
+class ValueBuilder(Protocol):
+    """What turns the values inside a saved module into those that the user gets."""
+
+    classes: Mapping[str, Any]
+    values: Allowance
+
+    def value(self, node: Any) -> Recursion[Any]: ...
+    def dense(self, node: Any) -> Any: ...
+    def remember(self, node: Any, value: Any) -> Any: ...

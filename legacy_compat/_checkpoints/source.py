@@ -4,6 +4,7 @@ import io
 import os
 import struct
 import tempfile
+from pathlib import Path
 from typing import IO, Any, Protocol, cast
 
 from .errors import damaged, truncated
@@ -115,6 +116,19 @@ class Source:
                 f"{size:,} bytes are due at byte {self._start + start:,}, "
                 f"but there are {max(self.size - start, 0):,}"
             )
+
+
+class FileOnDisk:
+    """A whole file that is open only while it is read, since a folder may hold thousands."""
+
+    is_on_disk = True
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.size = path, path.stat().st_size
+
+    def read_into(self, start: int, buffer: memoryview) -> None:
+        with self._path.open("rb") as file:
+            Source(file, 0, self.size).read_into(start, buffer)
 
 
 class _SourceFile(io.RawIOBase):

@@ -24,7 +24,10 @@ COMPRESSED_LAYOUTS = {
 class SparseTensor:
     """A sparse tensor from a checkpoint, in coordinate form whatever its saved layout.
 
-    ``indices`` has a column for each row of ``values``. Repeated coordinates add up.
+    Args:
+        indices: The coordinates, with a column for each row of ``values``. Repeated ones add up.
+        values: What is at those coordinates.
+        shape: The shape of the dense tensor.
 
     >>> import numpy as np
     >>> SparseTensor(np.array([[0, 2, 2]]), np.array([1.0, 2.0, 3.0]), (4,)).todense()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from . import checksums
 from .errors import damaged
-from .source import Source
+from .source import FileOnDisk, Source
 
 Array: TypeAlias = NDArray[Any]
 
@@ -26,9 +26,10 @@ class Storage:
     """The bytes that one or more tensors view. In a stream, ``data`` is found after them."""
 
     nbytes: int
-    data: Source | None = None
+    data: Source | FileOnDisk | None = None
     checksum: int | None = None
     big_endian: bool = False
+    was_read: bool = False
 
     def read(self, start: int, size: int) -> Array:
         """Read some bytes. The first read checks all of the storage against its checksum."""
@@ -43,6 +44,7 @@ class Storage:
             pieces = (view[: self.nbytes - at] for at in range(0, self.nbytes, _READ_BYTES))
             self.verify(self._read_through(pieces, 0))
         self._source().read_into(start, buffer.data)
+        self.was_read = True
         return buffer
 
     def fill(self, buffer: Array, start: int, end: int) -> int:
@@ -52,6 +54,7 @@ class Storage:
         return self._read_through(pieces, start)
 
     def verify(self, checksum: int) -> None:
+        self.was_read = True
         if self.checksum not in (None, checksum):
             raise damaged("a tensor's data does not match its checksum")
         self.checksum = None
@@ -65,7 +68,7 @@ class Storage:
                 checksum = zlib.crc32(piece, checksum)
         return checksum
 
-    def _source(self) -> Source:
+    def _source(self) -> Source | FileOnDisk:
         if self.data is None:
             raise damaged("a tensor's data is missing")
         return self.data

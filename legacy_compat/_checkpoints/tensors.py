@@ -28,6 +28,11 @@ class Tensor:
     requires_grad: bool = False
     conjugate: bool = False
     negative: bool = False
+    # Up to 0.4, torch pickled a tensor's gradient hooks: a dict by id.
+    hooks: Any = None
+    is_parameter: bool = False
+    # What a program had set on the tensor in Python, as pickle has an object's state.
+    attributes: Any = None
 
     @classmethod
     def over(cls, storage: Storage, dtype: np.dtype[Any]) -> "Tensor":

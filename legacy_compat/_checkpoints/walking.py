@@ -6,23 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .limits import Allowance
+from .modules.loose import loose_tensors
 from .modules.saved import SavedModules, is_module
-from .placeholders import brief
 from .records import Record, optimizer_state
-from .sparse import SavedSparse
-from .tensors import Tensor
+from .searching import key_text
 
 Path: TypeAlias = tuple[Any, ...]
-
-
-def is_tensor(node: Any) -> bool:
-    if isinstance(node, np.ndarray):
-        return not node.dtype.hasobject
-    return isinstance(node, Tensor | SavedSparse)
-
-
-def key_text(key: Any) -> str:
-    return key if isinstance(key, str) else brief(key)
 
 
 def path_text(path: Iterable[Any]) -> str:
@@ -30,16 +19,23 @@ def path_text(path: Iterable[Any]) -> str:
 
 
 class Walker:
-    """A module counts as its state dict, and any other object as a dict of its attributes."""
+    """A module counts as all its weights by key, and any other object as its attributes."""
 
     def __init__(self, values: Allowance) -> None:
         self.values = values
         self.modules = SavedModules(values)
+        self._searched: set[int] = set()
+        self._loose: dict[Record, dict[str, Any]] = {}
 
     def contents(self, node: Any) -> dict[Any, Any] | list[Any] | tuple[Any, ...] | None:
         """What a node holds, or ``None`` for a leaf."""
         if is_module(node):
-            return self.modules.state_dict(node)
+            state = self.modules.state_dict(node)
+            if node not in self._loose:
+                loose = loose_tensors(node, state, self.modules, self.values, self._searched)
+                self._loose[node] = loose
+            self.values.spend(len(self._loose[node]), "its content")
+            return state | self._loose[node]
         if type(node) is Record:
             node = self._record_contents(node)
         elif isinstance(node, np.ndarray) and node.dtype.hasobject:
@@ -54,6 +50,8 @@ class Walker:
         return list(contents.items() if isinstance(contents, dict) else enumerate(contents))
 
     def _record_contents(self, record: Record) -> Any:
+        if record.plain is not None:
+            return record.plain
         fields = optimizer_state(record, self.values) or record.attributes
         if record.state is not None and not isinstance(record.state, dict):
             fields = {"saved_state": record.state}

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnfront._cell_base import CellBase
+from nnfront._cells.base import CellBase
 
 from .c_methods import methods_of
 from .c_modules import C_MODULES, SUBSTITUTES

@@ -166,6 +166,14 @@ C_MODULES = {
 
 # For each module that is not provided, its methods and what to use in their place.
 SUBSTITUTES = {
+    "LSTMFused": (
+        "updateOutput updateGradInput",
+        "legacy_compat._thnn_fused_lstm_cell and its _backward, or nnfront.LSTMCell",
+    ),
+    "GRUFused": (
+        "updateOutput updateGradInput",
+        "legacy_compat._thnn_fused_gru_cell and its _backward, or nnfront.GRUCell",
+    ),
     "IndexLinear": (
         "updateOutput accGradParameters accUpdateGradParameters updateParameters",
         "nnfront.functional.embedding_bag with mode='sum' and per_sample_weights",

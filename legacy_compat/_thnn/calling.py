@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnfront._cells import Cell, Data, Parameter
+from nnfront._cells.cells import Cell, Data, Parameter
 
 from .pair import SCRATCH_NAMES
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nnfront._arrays import as_array
+from nnfront._arrays.convert import as_array
 
 Sizes = int | Sequence[int]
 # Working memory that THNN asked its caller for. XLA manages its own, so this is never read.

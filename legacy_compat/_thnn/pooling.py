@@ -18,6 +18,11 @@ def _with_indices(name: str, forward: Any, backward: Any) -> Pair:
     return Pair(name, forward, backward, results=("output", "indices"), shown=2)
 
 
+def _is_outside(indices: jax.Array, *, plane: tuple[int, ...], where: str = "") -> jax.Array:
+    return (indices < 0) | (indices >= math.prod(plane))
+
+
+@ops.detected_by(_is_outside)
 def _check_indices(indices: jax.Array, *, where: str, plane: tuple[int, ...]) -> None:
     places = np.asarray(indices)
     outside = places[(places < 0) | (places >= math.prod(plane))]
@@ -39,8 +44,8 @@ def _max_gradient(
 
 @functools.partial(jax.jit, static_argnames="plane")
 def _spoil_planes(indices: jax.Array, grad: jax.Array, *, plane: tuple[int, ...]) -> jax.Array:
-    """NaN for each plane with an index outside it, which under jit cannot raise."""
-    outside = (indices < 0) | (indices >= math.prod(plane))
+    """NaN for each plane with an index outside it, which under plain jax.jit cannot raise."""
+    outside = _is_outside(indices, plane=plane)
     return ops.nan_where(outside.any(range(-len(plane), 0), keepdims=True), grad)
 
 

@@ -4,14 +4,23 @@ from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any
 
+from nnfront import ops
+
 from .calling import Arguments, check_writable, declare, write
 from .pair import Pair, parameters_of
+from .texts import texts_for
 
 Function = Callable[..., Any]
+
+_WRITABLE = "Pass an ``nn.Buffer``, an ``nn.Parameter`` or, outside ``jit``, a NumPy array."
 
 
 def variants_of(pair: Pair) -> Iterator[Function]:
     """The base name, ``_forward`` and ``_backward``, with their ``_out`` and in-place forms."""
+    return map(ops.documented(*texts_for(pair.name)), _variants(pair))
+
+
+def _variants(pair: Pair) -> Iterator[Function]:
     name = f"_thnn_{pair.name}"
     with_defaults = _declared(pair.forward)
     yield _backward(pair, f"{name}_backward")
@@ -50,7 +59,14 @@ def _required(names: tuple[str, ...]) -> list[Parameter]:
 def _describe(pair: Pair, direction: str, results: tuple[str, ...], into: tuple[str, ...]) -> str:
     doc = f"THNN's {pair.name} {direction}. Returns {', '.join(results)}."
     if into:
-        doc += f"\n\nAlso writes into {', '.join(into)}: pass a Buffer, Parameter or NumPy array."
+        role = (
+            "The input, which the result overwrites"
+            if "self" in into
+            else "Where to write the result"
+        )
+        doc += f"\n\nArgs:\n    {', '.join(into)}: {role}.\n        {_WRITABLE}"
+        if direction == "backward" and len(into) > 1:
+            doc += "\n        None skips that gradient."
     return doc
 
 

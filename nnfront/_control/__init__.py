@@ -1,9 +1,1 @@
-"""Rematerialisation, loops, branches and vectorisation that carry state."""
-
-from .checkpoint import checkpoint
-from .cond import cond
-from .scan import scan
-from .stack import stack
-from .vmap import vmap
-
-__all__ = ["checkpoint", "cond", "scan", "stack", "vmap"]
+"""Floor 5: ``checkpoint``, ``scan``, ``cond``, ``vmap`` and ``stack``. It uses floors 1 to 4."""

@@ -9,13 +9,15 @@ from typing import Any
 
 import jax
 
-from .._pytree import Flattener
-from .._state import places
+from .._state import accessors
+from .._state.cell_kinds import BufferName
+from .._state.containers import CONTAINERS, one_level
+from .._state.pytree import Flattener
 from .._state.slot import Slot
 from .._state.stateful import Stateful
 from .._state.templates import Leaf, Parts, Repeated, Static, Template
-from .._state.values import CONTAINERS, one_level, same
-from .sealed import describe
+from .._state.values import same
+from .operands import describe
 
 
 class Blueprint(Flattener):
@@ -29,6 +31,7 @@ class Blueprint(Flattener):
         self.shared = shared
         # The path of each value, and what must be the same in an equal module.
         self.traits: list[tuple[str, Any]] = []
+        self.buffer_names: dict[Slot, BufferName] = {}
         self.template = self.make(root, "")
 
     def build(self, leaves: Sequence[Any]) -> tuple[Any, list[Stateful | Slot]]:
@@ -39,7 +42,11 @@ class Blueprint(Flattener):
         return copy, [made for made in candidates if isinstance(made, (Stateful, Slot))]
 
     def contents_of(self, owner: Stateful) -> dict[str, Any]:
-        return dict(sorted(super().contents_of(owner).items()))
+        contents = dict(sorted(super().contents_of(owner).items()))
+        for name, buffer in contents.get("_buffers", {}).items():
+            if buffer is not None:
+                self.buffer_names[buffer._slot] = BufferName(contents["_buffers"], name)
+        return contents
 
     def special(self, value: Any, path: str) -> Template | None:
         if isinstance(value, Slot):
@@ -62,7 +69,7 @@ class Blueprint(Flattener):
             return "tied to", template.number
         if isinstance(value, FunctionType):
             cells = [cell for cell in value.__closure__ or () if not self._rebinds(cell)]
-            closure = tuple(places.ATTRIBUTE.get(cell, "cell_contents") for cell in cells)
+            closure = tuple(accessors.ATTRIBUTE.get(cell, "cell_contents") for cell in cells)
             keywords = tuple((value.__kwdefaults__ or {}).items())
             return value.__qualname__, closure, value.__defaults__, keywords, value.__code__
         if isinstance(template, Static):

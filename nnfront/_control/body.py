@@ -12,20 +12,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import set_current_trace
 
-from .._cells import Parameter
-from .._random import Stream, current_stream, innermost_stream
-from .._state import edits
-from .._state.frames import Frame, thread
-from .._state.interrupts import HeldInterrupts
+from .._arrays.random import current_stream, innermost_stream
+from .._cells.cells import Parameter
+from .._state import invalidation
+from .._state.frames import thread
+from .._state.jax_internals import set_current_trace
 from .._state.slot import Slot, type_of
 from .._state.stateful import is_stateful
-from .._state.watch import Watch
-from .._transforms.placeholders import placeholder, with_inputs
-
-# The key of the input that holds the random stream's state.
-STREAM = object()
+from .._state.stream import Stream
+from .._tracing.recorder import Recorder
+from .._tracing.staging import STREAM, StagingFrame
 
 
 def require_callable(fn: object, what: str) -> None:
@@ -48,18 +45,15 @@ def _linked_tangent(primals: Any, tangents: Any) -> Any:
     return linked(*primals), tangents[0] + tangents[1]
 
 
-class Body(Frame):
+class Body(StagingFrame):
     """The frame of a function under ``what``, such as nn.scan. An input's key is often a slot."""
 
-    stream: Stream
-
-    def __init__(self, what: str, watch: Watch) -> None:
-        super().__init__()
-        self.what, self.watch, self.body = what, watch, self
-        self.inputs: dict[Any, jax.Array] = {}
+    def __init__(self, what: str, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self.what, self.body = what, self
         self.types_read: dict[Slot, Any] = {}
         self.trained: dict[Slot, Parameter] = {}
-        self.stream = Stream(self._stream_state, innermost_stream().realm)
+        self.stream = Stream(self._stream_state, innermost_stream().jax_scope)
 
     def _stream_state(self) -> jax.Array:
         # vmap can shard its axis only in a value whose type names the explicit mesh.
@@ -67,11 +61,6 @@ class Body(Frame):
         mesh = next((x for x in meshes if x.explicit_axes), jax.sharding.get_abstract_mesh())
         everywhere = jax.NamedSharding(mesh, jax.P())
         return self.input(STREAM, jax.core.ShapedArray((4,), np.uint32, sharding=everywhere))
-
-    def input(self, key: object, abstract: Any) -> jax.Array:
-        if key not in self.inputs:
-            self.inputs[key] = placeholder(self.trace, len(self.inputs), abstract)
-        return self.inputs[key]
 
     def type_outside(self, slot: Slot) -> Any:
         return type_of(super().read_outside(slot))
@@ -84,8 +73,8 @@ class Body(Frame):
 
     def differentiable(self, parameter: Parameter, value: jax.Array) -> jax.Array:
         slot = parameter._slot
-        if slot.home.frame is self:
-            if self.differentiating and not slot.home.stand_in:
+        if slot.origin.frame is self:
+            if self.differentiating and not slot.origin.is_copy:
                 raise RuntimeError(
                     f"A Parameter that is made inside {self.what} cannot get a gradient outside "
                     "it. Make it beforehand."
@@ -104,51 +93,31 @@ class Body(Frame):
         with set_current_trace(self.trace) if value is self.written.get(slot) else nullcontext():
             return linked(value, original)
 
-    def observe(
-        self, values: list[jax.Array], observe_outside: Callable[[list[jax.Array]], Any]
-    ) -> list[jax.Array]:
-        """Lets a differentiation outside this frame see the gradients of ``values``."""
-        raise RuntimeError(
-            f"The gradients of activations cannot be collected from inside {self.what}. Capture "
-            "a layer outside it, or use plain Python in its place while you inspect the model."
-        )
-
     def name_of_slot(self, slot: Slot) -> str:
-        node = self.watch.by_id.get(id(slot))
-        label = node.label if node else "A Buffer"
-        return label.removesuffix("._slot").replace("._grad", ".grad")
+        node = self.recorder.graph.by_id.get(id(slot))
+        return node.label if node else "A Buffer"
 
-    def stage(
+    def trace_function(
         self,
-        watched: Sequence[Any],
+        call: Sequence[Any],
         compute: Callable[[], list[Any]],
         axis_env: Sequence[tuple[Any, int]] = (),
     ) -> None:
-        """Traces ``compute``. ``watched`` is the user's function, then arguments it may edit."""
-        labels = [name_of(watched[0]), *_argument_labels(watched[1:])]
+        """Traces ``compute``. ``call`` is the user's function, then arguments it may edit."""
+        labels = [name_of(call[0]), *_argument_labels(call[1:])]
 
         def traced() -> list[Any]:
-            with self.active():
-                self.watch.start(tuple(watched), labels)
-                return compute()
+            self.recorder.start(tuple(call), labels)
+            return compute()
 
-        traced.__name__ = traced.__qualname__ = labels[0]  # for JAX's error messages
-        edits.changed_every_array()
+        invalidation.changed_every_array()
         try:
-            closed = jax.make_jaxpr(traced, axis_env=axis_env)()
+            self.stage(labels[0], traced, axis_env)
         except BaseException:
             self.undo()
             raise
         finally:
-            edits.changed_every_array()
-        self._constants = closed.consts
-        self._jaxpr, numbers = with_inputs(closed.jaxpr)
-        keys = list(self.inputs)
-        self._order = [keys[number] for number in numbers]
-
-    def undo(self) -> None:
-        with HeldInterrupts():
-            self.watch.undo()
+            invalidation.changed_every_array()
 
     def value_outside(self, slot: Slot) -> Any:
         """What the caller has in ``slot``, connected to its gradient if the function's was."""
@@ -165,8 +134,8 @@ class Body(Frame):
         return {key: self.value_outside(key) for key in self.inputs if self.is_outer(key)}
 
     def evaluate(self, values: Mapping[Any, Any]) -> list[Any]:
-        inputs = [values[key] for key in self._order]
-        return jax.core.eval_jaxpr(self._jaxpr, self._constants, *inputs)
+        inputs = [values[key] for key in self.input_keys]
+        return jax.core.eval_jaxpr(self.jaxpr, self.constants, *inputs)
 
 
 def take_draws(bodies: Sequence[Body], repeats: int = 1) -> dict[Any, Any]:

@@ -7,81 +7,77 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import jax
-from jax.interpreters.ad import zeros_like_aval
 
-from .._module import Module
-from .._random import set_rng_state
+from .._arrays.random import set_rng_state
+from .._checks.evaluation import raising
+from .._module.module import Module
+from .._state.containers import leaves_in
 from .._state.frames import is_eager
-from .._state.interrupts import HeldInterrupts
-from .._state.watch import Watch
-from .._transforms.sweep import Sweep, hand_over
+from .._state.jax_internals import zeros_like_aval
+from .._tracing.recorder import Recorder
+from .._tracing.staging import hides_tracer
 from .body import Body, linked, require_callable, take_draws
 
-# They choose between torch's implementations. This one meets the promises of each.
+# These options pick one of torch's implementations. Ours keeps the promises of all of them.
 _TORCH_OPTIONS = ("use_reentrant", "preserve_rng_state")
 
 
 class _Rematerialised(Body):
-    """The function runs once, so its edits to Python objects stand, with real arrays put in."""
+    """The body of ``nn.checkpoint``. Its function runs once, so its Python edits stand."""
 
     def __init__(self) -> None:
-        super().__init__("nn.checkpoint", Watch())
-        self._observers: list[tuple[list[object], Callable[[list[jax.Array]], Any]]] = []
-        self._tracers: dict[int, Any] = {}
+        super().__init__("nn.checkpoint", Recorder())
+        self._reported: list[tuple[list[object], Callable[[list[jax.Array]], Any]]] = []
         if self.compiling:
             self.compiling.rematerialises = True
 
-    def observe(
-        self, values: list[jax.Array], observe_outside: Callable[[list[jax.Array]], Any]
+    def report_gradients(
+        self, values: list[jax.Array], report_outside: Callable[[list[jax.Array]], Any]
     ) -> list[jax.Array]:
         keys = [object() for _ in values]
-        self._observers.append((keys, observe_outside))
+        self._reported.append((keys, report_outside))
         return [linked(x, self.input(k, jax.typeof(x))) for k, x in zip(keys, values, strict=True)]
 
     def run(
         self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any], options: dict[str, Any]
     ) -> Any:
         kept: list[Any] = []
+        tracers: dict[int, Any] = {}
 
         def compute() -> list[Any]:
             kept.append(fn(*args, **kwargs))
             kept.append(self.stream.take(0) if self.stream.was_set else None)
-            return self._new_tracers(kept)
+            before = [entry.before for entry in self.recorder.journal.changes()]
+            earlier, left = (
+                set(map(id, leaves_in(before, opens=hides_tracer))),
+                self.tracers_left(kept),
+            )
+            tracers.update({key: x for key, x in left.items() if key not in earlier})
+            return list(tracers.values())
 
-        self.stage((fn, *args, *kwargs.values()), compute)
+        self.trace_function((fn, *args, *kwargs.values()), compute)
         try:
-            values = self.state() | take_draws([self]) | self._observed_inputs()
+            values = self.state() | take_draws([self]) | self._reported_inputs()
 
             def pure(*arrays: Any) -> list[Any]:
                 return self.evaluate(dict(zip(values, arrays, strict=True)))
 
-            outputs = jax.checkpoint(pure, **options)(*values.values())
+            recomputed = jax.checkpoint(pure, **options)
+            outputs = raising(lambda: recomputed(*values.values()), [self.jaxpr])
         except BaseException:
             self.undo()
             raise
-        with HeldInterrupts():
-            replacements = dict(zip(self._tracers, outputs, strict=True))
-            Sweep(lambda tracer: replacements.get(id(tracer), tracer)).survivors(self, kept)
-            hand_over(self)
+        self.commit(kept, dict(zip(tracers, outputs, strict=True)))
         result, stream_state = kept
         if stream_state is not None:
             set_rng_state(stream_state)
         return result
 
-    def _new_tracers(self, kept: list[Any]) -> list[Any]:
-        earlier: dict[int, Any] = {}
-        before = [entry.before for entry in self.watch.journal.changes()]
-        Sweep(lambda tracer: earlier.setdefault(id(tracer), tracer))(before)
-        found: dict[int, Any] = {}
-        Sweep(lambda tracer: found.setdefault(id(tracer), tracer)).survivors(self, kept)
-        self._tracers = {key: tracer for key, tracer in found.items() if key not in earlier}
-        return list(self._tracers.values())
-
-    def _observed_inputs(self) -> dict[Any, Any]:
+    def _reported_inputs(self) -> dict[Any, Any]:
         values: dict[Any, Any] = {}
-        for keys, observe_outside in self._observers:
+        for keys, report_outside in self._reported:
             zeros = [zeros_like_aval(jax.typeof(self.inputs[key])) for key in keys]
-            values.update(zip(keys, observe_outside(zeros), strict=True))
+            values.update(zip(keys, report_outside(zeros), strict=True))
         return values
 
 
@@ -117,10 +113,20 @@ def checkpoint(
 ) -> Any:
     """Save memory: compute ``fn``'s activations again in the backward pass, and do not keep them.
 
-    ``checkpoint(fn)`` returns a callable, or for a module a module that holds it as ``.module``.
-    With further arguments it calls ``fn`` at once, as torch does. Results are those of ``fn``:
-    dropout repeats its mask, and statistics are updated once. ``policy`` and ``prevent_cse`` are
-    those of ``jax.checkpoint``.
+    ``checkpoint(fn, x)`` calls ``fn`` at once, as torch does. ``checkpoint(fn)`` returns a function
+    to call later, so it also serves as a decorator. For a module, it returns a module that holds
+    the given one as ``.module``. The results are those of ``fn``: dropout repeats its mask in the
+    second run, and statistics are updated once.
+
+    Args:
+        fn: The function or module. Without it, the result is a decorator with the given options.
+        args: The positional arguments to call it with.
+        policy: One of ``jax.checkpoint_policies``, which picks intermediate values to keep after
+            all. By default none is kept.
+        prevent_cse: Whether to stop XLA from merging the second computation with the first, which
+            would undo the saving. It is passed to ``jax.checkpoint``.
+        kwargs: The keyword arguments to call it with. torch's ``use_reentrant`` and
+            ``preserve_rng_state`` are accepted, make no difference, and are not passed on.
 
     >>> import jax.numpy as jnp
     >>> import nnfront as nn

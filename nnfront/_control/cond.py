@@ -7,16 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.interpreters.ad import zeros_like_aval
 
-from .._arrays import as_array
+from .._arrays.convert import as_array
+from .._checks.evaluation import raising
+from .._state.jax_internals import zeros_like_aval
 from .._state.slot import Slot, type_of
 from .._state.values import is_host_array
 from .body import require_callable, take_draws
-from .sealed import Sealed, Tree, array_from, describe, same_type, write_all
+from .operands import Tree, array_from, describe, same_type
+from .pure_body import PureBody, write_all
 
 
-class _Branch(Sealed):
+class _Branch(PureBody):
+    """The body of one side of ``nn.cond``."""
+
     def __init__(self, fn: Callable[..., Any], operands: Sequence[Any], name: str) -> None:
         super().__init__("nn.cond")
         self.arrays = {i: x for i, x in enumerate(operands) if isinstance(x, jax.Array)}
@@ -50,10 +54,18 @@ def _types_after(branches: Sequence[_Branch]) -> dict[Slot, Any]:
 def cond(
     pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
 ) -> Any:
-    """``jax.lax.cond`` that keeps state: ``true_fn(*operands) if pred else false_fn(*operands)``.
+    """Compute ``true_fn(*operands) if pred else false_fn(*operands)``, in compiled code too.
 
-    Only the writes of the branch taken have effect. Unless ``pred`` is a Python bool, both are
-    traced, and a parameter that only the other reads gets a gradient of zeros.
+    Inside ``nn.jit``, Python's ``if`` cannot branch on an array. This is ``jax.lax.cond``, except
+    that the functions may change parameters and buffers, and draw random numbers. Only the writes
+    of the branch taken have effect. Unless ``pred`` is a Python bool, both functions are traced,
+    and a parameter that only the other branch reads gets a gradient of zeros.
+
+    Args:
+        pred: The condition: a bool, or an array with one element.
+        true_fn, false_fn: The two branches. Their results must have the same structure, shapes and
+            dtypes.
+        operands: The arguments of whichever branch is taken.
 
     >>> import jax.numpy as jnp
     >>> import nnfront as nn
@@ -90,6 +102,8 @@ def cond(
         return result, [zeros_like_aval(types[x]) if after[x] is None else after[x] for x in filled]
 
     ways = [functools.partial(follow, branch, branch.state() | stream) for branch in branches]
-    result, arrays = jax.lax.cond(pred.reshape(()), *ways)
-    write_all(dict.fromkeys(types) | dict(zip(filled, arrays, strict=True)))
+    jaxprs = [branch.jaxpr for branch in branches]
+    result, arrays = raising(lambda: jax.lax.cond(pred.reshape(()).astype(bool), *ways), jaxprs)
+    writes = dict.fromkeys(types) | dict(zip(filled, arrays, strict=True))
+    write_all(writes, branches[0].reassigned | branches[1].reassigned)
     return branches[0].result.build(result)

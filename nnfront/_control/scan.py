@@ -8,24 +8,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.ad import zeros_like_aval
 
-from .._arrays import detach
-from .._random import advance_traced
+from .._arrays.convert import detach
+from .._checks.evaluation import raising
+from .._state.jax_internals import zeros_like_aval
 from .._state.slot import Slot
-from .body import STREAM, linked, name_of, require_callable, take_draws
-from .sealed import Sealed, Tree, describe, same_type
+from .._state.stream import advance_traced
+from .._tracing.staging import STREAM
+from .body import linked, name_of, require_callable, take_draws
+from .operands import Tree, describe, same_type
+from .pure_body import PureBody
 from .slicing import Slicing
 
 
-class _Step(Sealed):
+class _Step(PureBody):
     """One trace of the loop's function. The carry's inputs are keyed by position."""
 
     def __init__(
         self,
         fn: Callable[..., Any],
         init: Tree,
-        slice_of_xs: Callable[[Sealed], Any],
+        slice_of_xs: Callable[[PureBody], Any],
         assumed: dict[Slot, Any],
     ) -> None:
         super().__init__("nn.scan", assumed)
@@ -101,12 +104,25 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
-    """``jax.lax.scan`` that keeps state: ``carry, y = fn(carry, x)`` for each ``x`` in ``xs``.
+    """Run ``carry, y = fn(carry, x)`` for each ``x`` in ``xs``, as one compiled loop.
 
-    Returns the last carry and the stacked ``y``. Buffers and random draws are those of the Python
-    loop. ``xs`` may be or hold equal layers: a list, ``ModuleList``, ``Sequential`` or
-    ``nn.stack``. Each gets its own gradients and statistics.
+    It returns the last carry, and all ``y`` stacked along a new first axis. A Python loop under
+    ``nn.jit`` is compiled once for each turn, but here ``fn`` is compiled once for all. This is
+    ``jax.lax.scan``, except that it keeps state: buffers and random draws are those of the Python
+    loop.
 
+    Args:
+        fn: One turn of the loop. It returns ``(carry, y)``, where ``y`` may be None. The carry must
+            keep its shapes and dtypes.
+        init: The first carry: an array, or a pytree of arrays.
+        xs: What to loop over: an array, along its first axis, or equal layers in a list,
+            ``ModuleList``, ``Sequential`` or ``nn.stack``, or a pytree of those. Each layer gets
+            its own gradients and statistics.
+        length: The number of turns. It is needed only if there is no ``xs``.
+        reverse: Whether to go from the last ``x`` to the first. The ``y`` keep the order of ``xs``.
+        unroll: How many turns XLA lays out in each pass of its loop, or True for all of them.
+
+    >>> import jax.numpy as jnp
     >>> import nnfront as nn
     >>> layers = nn.stack(nn.Linear(3, 3) for _ in range(8))
     >>> output, _ = nn.scan(lambda x, layer: (layer(x), None), jnp.ones(3), layers)
@@ -140,7 +156,9 @@ def scan(
         return [after[key] for key in keys], (y, [written[slot] for slot in own])
 
     first = [outside[key] for key in keys]
-    last, (ys, columns) = jax.lax.scan(advance, first, sliced, count, reverse, unroll)
+    last, (ys, columns) = raising(
+        lambda: jax.lax.scan(advance, first, sliced, count, reverse, unroll), [step.jaxpr]
+    )
     if count:
         final = dict(zip([*keys, *own], [*last, *columns], strict=True))
         step.write_back({slot: final.get(slot) for slot in step.types_written})

@@ -1,6 +1,6 @@
 """Arguments that ``nn.scan`` and ``nn.vmap`` take apart along an axis: arrays, stacks and lists.
 
-For a stack or a list of modules, the function gets a stand-in. Each of its slots stands for a
+For a stack or a list of modules, the function gets one copy. Each of its slots stands for a
 *column*: that array in all the members.
 """
 
@@ -15,63 +15,40 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 
-from .._cell_base import CellBase
-from .._containers import ModuleList, Sequential
-from .._module import Module
-from .._state.frames import Home, enclosing_frames
+from .._cells.base import CellBase
+from .._module.containers import ModuleList, Sequential
+from .._module.module import Module
+from .._state.frames import Origin, enclosing_frames
 from .._state.slot import Slot
-from .._state.stateful import is_stateful, set_home
+from .._state.stateful import is_stateful, set_origin
 from .blueprint import Blueprint, equal_blueprints
-from .sealed import Sealed, array_from
+from .operands import Column, array_from, without_axis
+from .pure_body import PureBody
 from .stack import is_stack
-
-
-def _without_axis(abstract: Any, axis: int) -> Any:
-    shape, spec = list(abstract.shape), list(abstract.sharding.spec)
-    del shape[axis], spec[axis : axis + 1]
-    sharding = abstract.sharding.update(spec=PartitionSpec(*spec))
-    return abstract.update(shape=tuple(shape), sharding=sharding)
 
 
 @dataclass(eq=False)
 class _Sliced:
+    """An array, and the axis along which it is taken apart."""
+
     array: jax.Array
     axis: int
 
 
-@dataclass(eq=False)
-class Column:
-    """A slot of each member of a list, or the one slot of a stack. A gradient has no cells."""
-
-    slots: list[Slot]
-    cells: list[Any]
-    of_stack: bool
-
-    def type_of_one(self, type_in: Callable[[Slot], Any]) -> Any:
-        types = [kind for kind in map(type_in, self.slots) if kind is not None]
-        if not types:
-            return None
-        return _without_axis(types[0], 0) if self.of_stack else types[0]
-
-    def gathered(self, trained: bool) -> Any:
-        arrays = [cell.value for cell in self.cells] if trained else [s.read() for s in self.slots]
-        if self.of_stack:
-            return arrays[0]
-        like = next(array for array in arrays if array is not None)
-        return jnp.stack([jnp.zeros_like(like) if array is None else array for array in arrays])
-
-    def scattered(self, array: jax.Array | None) -> dict[Slot, Any]:
-        if self.of_stack or array is None:
-            return dict.fromkeys(self.slots, array)
-        return dict(zip(self.slots, jnp.unstack(array), strict=True))
+def _column(blueprints: Sequence[Blueprint], slots: list[Slot], of_stack: bool) -> Column:
+    pairs = list(zip(blueprints, slots, strict=True))
+    cells = [blueprint.cells.get(slot) for blueprint, slot in pairs]
+    names = [blueprint.buffer_names.get(slot) for blueprint, slot in pairs]
+    return Column(slots, cells, names, of_stack)
 
 
-class _StandInSlot(Slot):
+class _MemberSlot(Slot):
+    """A slot that is each member's in turn, and has no array outside the body."""
+
     __slots__ = ("body",)
 
-    def __init__(self, body: Sealed) -> None:
+    def __init__(self, body: PureBody) -> None:
         super().__init__()
         self.body = body
 
@@ -88,7 +65,7 @@ class _StandInSlot(Slot):
 
 @dataclass(eq=False)
 class _Members:
-    """``leaves`` are columns, sliced attributes, and attributes that are the same in all."""
+    """Equal modules. ``leaves`` are columns, sliced attributes, and attributes common to all."""
 
     blueprint: Blueprint
     leaves: list[Any]
@@ -100,14 +77,14 @@ def _is_whole(value: Any) -> bool:
 
 
 class Slicing:
-    """Collects the arguments, and makes one step's or member's view of them in a body."""
+    """The sliced arguments of one call, from which each step or member gets its part."""
 
     def __init__(self, what: str) -> None:
         self.what = what
         self._sizes: dict[str, int] = {}
         self._sliced: list[_Sliced] = []
 
-    def add(self, tree: Any, axis: int, name: str) -> Callable[[Sealed], Any]:
+    def add(self, tree: Any, axis: int, name: str) -> Callable[[PureBody], Any]:
         """Returns a function that gives a slice of ``tree``, to be called inside the body."""
         pairs, structure = jax.tree.flatten_with_path(tree, _is_whole)
         parts = [self._part(x, axis, name + jax.tree_util.keystr(path)) for path, x in pairs]
@@ -129,7 +106,7 @@ class Slicing:
                 )
         return size
 
-    def inputs(self, body: Sealed) -> tuple[list[Any], list[Any], list[int]]:
+    def inputs(self, body: PureBody) -> tuple[list[Any], list[Any], list[int]]:
         """The keys, the whole arrays and the axes of the inputs that are sliced."""
         self._refuse_shared_writes(body)
         read = {slot: column for slot, column in body.columns.items() if slot in body.inputs}
@@ -140,7 +117,7 @@ class Slicing:
             [*(sliced.axis for sliced in self._sliced), *[0] * len(read)],
         )
 
-    def _refuse_shared_writes(self, body: Sealed) -> None:
+    def _refuse_shared_writes(self, body: PureBody) -> None:
         """An array that is reached in two ways would not see the write made through the other."""
         used = {*body.types_read, *body.written}
         sources = {x: body.columns[x].slots if x in body.columns else [x] for x in used}
@@ -189,7 +166,7 @@ class Slicing:
                 continue
             if leaf in blueprint.cells:
                 self._note_size(leaf.peek().shape, 0, label)
-            leaves.append(Column([leaf], [blueprint.cells.get(leaf)], of_stack=True))
+            leaves.append(_column([blueprint], [leaf], of_stack=True))
         return _Members(blueprint, leaves)
 
     def _list(self, modules: list[Any], name: str) -> _Members:
@@ -202,8 +179,7 @@ class Slicing:
             row = [blueprint.leaves[position] for blueprint in blueprints]
             label = f"{name}[:].{path}"
             if isinstance(row[0], Slot):
-                cells = [each.cells.get(slot) for each, slot in zip(blueprints, row, strict=True)]
-                leaves.append(Column(row, cells, of_stack=False))
+                leaves.append(_column(blueprints, row, of_stack=False))
             elif all(_same_array(row[0], other) for other in row):
                 leaves.append(row[0])
             else:
@@ -223,17 +199,17 @@ def _same_array(first: Any, second: Any) -> bool:
     return first is second or (on_host and np.array_equal(first, second))
 
 
-def _slice_of(part: Any, body: Sealed) -> Any:
+def _slice_of(part: Any, body: PureBody) -> Any:
     if isinstance(part, _Sliced):
-        return body.input(part, _without_axis(jax.typeof(part.array), part.axis))
+        return body.input(part, without_axis(jax.typeof(part.array), part.axis))
     if isinstance(part, Column):
-        slot = _StandInSlot(body)
+        slot = _MemberSlot(body)
         body.columns[slot] = part
         return slot
     if not isinstance(part, _Members):
         return part
-    stand_in, made = part.blueprint.build([_slice_of(leaf, body) for leaf in part.leaves])
-    # As if they had been there before, so that the body notes what is read and written.
+    member, made = part.blueprint.build([_slice_of(leaf, body) for leaf in part.leaves])
+    # Date them from before the body, which notes reads and writes only of older objects.
     for each in made:
-        set_home(each, Home(body.parent, body.realm))
-    return stand_in
+        set_origin(each, Origin(body.parent, body.jax_scope))
+    return member

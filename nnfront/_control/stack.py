@@ -10,11 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from .._cells import Parameter
-from .._module import Module
+from .._cells.cells import Parameter
+from .._module.module import Module
 from .._state.frames import is_differentiating
 from .._state.slot import Slot
-from .._state.stateful import Registry, home_of, set_home
+from .._state.stateful import ObservedDict, origin_of, set_origin
 from .blueprint import Blueprint, equal_blueprints
 
 
@@ -46,10 +46,15 @@ def is_stack(module: Module) -> bool:
 
 
 def stack(modules: Iterable[Module]) -> Any:
-    """Copy equal modules into one of the same class, whose arrays have a leading axis.
+    """Copy equal modules into one of the same class, whose arrays have a new leading axis.
 
-    It trains, moves and saves like any module, and runs under ``nn.scan`` or ``nn.vmap``. A
-    program that uses it is as small for many members as for one.
+    The result trains, moves and saves like any module. It cannot be called whole: pass it to
+    ``nn.scan`` to run the members one after another, or to ``nn.vmap`` to run them side by side.
+    The compiled program is then as small for many members as for one.
+
+    Args:
+        modules: One or more modules that differ only in the contents of their arrays, and share no
+            parameter. They are copied, so give the optimizer the stack.
 
     >>> import nnfront as nn
     >>> layers = nn.stack(nn.Linear(3, 2) for _ in range(5))
@@ -70,13 +75,13 @@ def stack(modules: Iterable[Module]) -> Any:
     stacked, made = blueprints[0].build([_stacked_leaf(blueprints, i) for i in positions])
     for part in made:
         if isinstance(part, Parameter):
-            part._hooks = Registry()
+            part._hooks = ObservedDict()
         elif isinstance(part, Module) and not is_stack(part):
             _mark(part)
     if is_differentiating():
         # Its arrays lead back to the members, which get the gradients.
         for part in made:
-            set_home(part, home_of(stacked)._replace(stand_in=True))
+            set_origin(part, origin_of(stacked)._replace(is_copy=True))
     return stacked
 
 

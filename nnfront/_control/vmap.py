@@ -9,11 +9,15 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from .._module import Module
-from .._random import advance_traced
+from .._checks.evaluation import raising
+from .._module.module import Module
+from .._state.jax_internals import BATCHED_OUTPUT, says
 from .._state.slot import Slot
-from .body import STREAM, require_callable, take_draws
-from .sealed import Sealed, Tree
+from .._state.stream import advance_traced
+from .._tracing.staging import STREAM
+from .body import require_callable, take_draws
+from .operands import Tree
+from .pure_body import PureBody
 from .slicing import Slicing
 
 # The name of an axis that the user gave none.
@@ -22,7 +26,7 @@ _MEMBERS = object()
 
 def _arguments(
     slicing: Slicing, in_axes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Callable[[Sealed], tuple[Any, Any]], list[Any]]:
+) -> tuple[Callable[[PureBody], tuple[Any, Any]], list[Any]]:
     """A function that makes one member's arguments, and the values that all members share."""
     if not isinstance(in_axes, (tuple, list)):
         in_axes = (in_axes,) * len(args)
@@ -45,14 +49,14 @@ def _arguments(
             raise TypeError(f"nn.vmap: in_axes holds integers and None, but got {axis!r}.")
     keywords = slicing.add(kwargs, 0, "kwargs")
 
-    def make(body: Sealed) -> tuple[Any, Any]:
+    def make(body: PureBody) -> tuple[Any, Any]:
         leaves = [sliced[i](body) if i in sliced else shared[i] for i in range(len(trees))]
         return jax.tree.unflatten(structure, leaves), keywords(body)
 
     return make, list(shared.values())
 
 
-def _batched_write(body: Sealed, slot: Slot) -> RuntimeError:
+def _batched_write(body: PureBody, slot: Slot) -> RuntimeError:
     return RuntimeError(
         f"nn.vmap: each member would write its own value to {body.name_of_slot(slot)}, which all "
         "of them share. Map over a list or nn.stack of modules, so that each has its own; call "
@@ -83,12 +87,24 @@ def vmap(
     *,
     randomness: Literal["different", "same"] = "different",
 ) -> Callable[..., Any]:
-    """``jax.vmap`` that keeps state, for ensembles and per-sample gradients.
+    """Return a function that maps ``fn`` over an axis, for ensembles and per-sample gradients.
 
-    A mapped argument may be a list, ``ModuleList`` or ``nn.stack`` of equal modules, each with its
-    own statistics and gradients. Members draw the random numbers that a Python loop would, or
-    with ``randomness="same"`` all draw the same. Of a module it makes a module that holds it as
-    ``.module``.
+    This is ``jax.vmap``, except that it keeps state. A mapped argument may be a list,
+    ``ModuleList`` or ``nn.stack`` of equal modules, each with its own statistics and gradients. It
+    is an error if the members would write different values to state that they share.
+
+    Args:
+        fn: The function for one member of the batch. For a module, the result is a module that
+            holds it as ``.module``.
+        in_axes: The axis to map over: one for all positional arguments, or a tuple with one for
+            each. None gives every member the whole argument. Keyword arguments are mapped over axis
+            0.
+        out_axes: Where the mapped axis goes in the results.
+        axis_name: A name for the mapped axis, for collectives such as ``jax.lax.pmean``.
+        axis_size: The number of members. It is needed only if no argument is mapped.
+        spmd_axis_name: The mesh axis over which the mapped axis is split, as in ``jax.vmap``.
+        randomness: With ``"different"``, the members draw the random numbers that a Python loop
+            would. With ``"same"``, all draw the same ones.
 
     >>> import jax.numpy as jnp
     >>> import nnfront as nn
@@ -115,7 +131,7 @@ def _vectorise(
 ) -> Callable[..., Any]:
     @functools.wraps(fn, updated=())
     def vectorised(*args: Any, **kwargs: Any) -> Any:
-        slicing, body = Slicing("nn.vmap"), Sealed("nn.vmap")
+        slicing, body = Slicing("nn.vmap"), PureBody("nn.vmap")
         make_arguments, unmapped = _arguments(slicing, in_axes, args, kwargs)
         size = slicing.size(axis_size, "axis_size")
         name = _MEMBERS if axis_name is None else axis_name
@@ -146,12 +162,14 @@ def _vectorise(
             try:
                 jax.eval_shape(lambda: over_members(lambda x: member(x)[2][position], None))
             except ValueError as error:
-                return "out_axes" in str(error)
+                return says(error, BATCHED_OUTPUT)
             return False
 
         wanted_axes = tuple(out_axes) if isinstance(out_axes, list) else out_axes
         try:
-            output, columns, common = over_members(member, (wanted_axes, 0, None))
+            output, columns, common = raising(
+                lambda: over_members(member, (wanted_axes, 0, None)), [body.jaxpr]
+            )
         except ValueError:
             for position in filter(differs_by_member, range(len(shared))):
                 raise _batched_write(body, shared[position]) from None

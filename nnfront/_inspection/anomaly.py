@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import jax
 from jax.custom_derivatives import SymbolicZero
 
-from .._arrays import is_inexact
-from .._module import Module
-from .._running import Call, Forward, join, observer, printable
+from .._arrays.convert import is_inexact
+from .._grad.differentiation import running_differentiations
+from .._module.call_stack import Forward, ModuleCall, inspector, join, printable
+from .._module.module import Module
 from .._state.frames import is_eager, is_staging, thread
-from .._state.names import attribute_names
-from .._state.stateful import unwatched_attributes
-from .._transforms.differentiation import running_differentiations
+from .._state.stateful import raw_attributes
+from .._tracing.bytecode import attribute_names
 from .reporting import Anomaly, Flaws, Reporter, raise_pending
 from .values import arrays_in
 
@@ -27,16 +27,17 @@ _INFINITY = re.compile(r"(.*[-_])?n?inf(inity)?", re.IGNORECASE)
 
 
 class _Detector(NamedTuple):
-    """The observer. Equal ones share their compiled programs."""
+    """The inspector of ``detect_anomaly``. Equal ones share their compiled programs."""
 
     allow_neg_inf: bool
     thread_id: int
 
     def run(
-        self, call: Call, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, call: ModuleCall, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         reporter, layers = Reporter(self.thread_id), list(call.module.modules())
         buffers = {x: x.detach() for layer in layers for x in layer.buffers(recurse=False)}
+        by_name = [(layer._buffers, dict(layer._buffers)) for layer in layers]
         parameters = {
             printable(join(path, name)): parameter
             for path, layer in call.module.named_modules(prefix=call.path)
@@ -51,7 +52,9 @@ class _Detector(NamedTuple):
         for frame in running_differentiations():
             for name, parameter in parameters.items():
                 what = f"The gradient of the parameter {name}, in {where},"
-                frame.watchers[parameter] = _GradientCheck(reporter, what, _INSIDE_OR_PENALTY)
+                frame.gradient_checks[parameter] = _GradientCheck(
+                    reporter, what, _INSIDE_OR_PENALTY
+                )
         on_input = _GradientCheck(reporter, f"The gradient of the input of {where}", _MADE_INSIDE)
         args, values = _gated((args, tuple(kwargs.values())), on_input)
         masks = self.allow_neg_inf or any(map(_spells_infinity, layers))
@@ -59,13 +62,22 @@ class _Detector(NamedTuple):
             output = forward(args, dict(zip(kwargs, values, strict=True)))
             reporter.check(arrays_in(output), before, functools.partial(_judge, where, masks))
         except Anomaly:
-            for buffer, array in buffers.items() if is_eager() else ():
-                buffer.set_data(array)
+            if is_eager():  # A transform drops its own writes when it fails.
+                for buffer, array in buffers.items():
+                    buffer.set_data(array)
+                for registry, earlier in by_name:
+                    registry.update(earlier)
             raise
         later = f"the forward of {call.parent.label}" if call.parent else "the loss"
         cause = f"It comes from what {later} does with that output."
         what = f"The gradient that reaches the output of {where}"
         return _gated(output, _GradientCheck(reporter, what, cause))
+
+    def see_loss(self, loss: Any) -> None:
+        arrays = arrays_in(loss)
+        # Several values, which `gradient=` weighs, may be scores with some masked out.
+        masks = sum(array.size for array in arrays) > 1
+        Reporter(self.thread_id).check(arrays, {}, functools.partial(_judge_loss, masks))
 
     def see_gradients(self, gradients: list[jax.Array]) -> None:
         reporter = Reporter(self.thread_id)
@@ -76,7 +88,7 @@ class _Detector(NamedTuple):
 
 def _array_attributes(layers: list[Module]) -> Iterator[jax.Array]:
     for layer in layers:
-        for name, value in list(unwatched_attributes(layer).items()):
+        for name, value in list(raw_attributes(layer).items()):
             if isinstance(value, jax.Array):
                 yield getattr(layer, name)
 
@@ -99,12 +111,23 @@ def _judge(where: str, masks: bool, output: Flaws, before: dict[str, Flaws]) -> 
     return message
 
 
+def _judge_loss(masks: bool, loss: Flaws, _: object) -> str | None:
+    if masks and loss == ["-inf"]:
+        return None
+    return (
+        f"The loss holds {' and '.join(loss)}. No layer's output was at fault, so look at what the "
+        "loss function does with those, and at its targets."
+    )
+
+
 _MADE_INSIDE = "The gradient of the layer's output was finite, so the cause is inside the layer."
 _INSIDE_OR_PENALTY = f"{_MADE_INSIDE} Or it is another use of the parameter, such as a penalty."
 _OUTSIDE_LAYERS = "No layer that holds it was called, so look at how the loss uses it."
 
 
 class _GradientCheck:
+    """A function that reports a gradient which is not finite, and its likely cause."""
+
     def __init__(self, reporter: Reporter, what: str, cause: str) -> None:
         self.reporter, self.what, self.cause = reporter, what, cause
 
@@ -150,13 +173,16 @@ _gate.defvjp(_gate_forward, _gate_backward, symbolic_zeros=True)
 
 @contextmanager
 def detect_anomaly(*, allow_neg_inf: bool = False) -> Iterator[None]:
-    """Context that raises ``FloatingPointError`` at the first layer that is not finite.
+    """A context that raises ``FloatingPointError`` at the first layer that gives NaN or infinity.
 
-    It checks each layer's output, and the gradients of its input, output and parameters. Use it
-    inside a compiled function or around a call of one; a compiled call that fails changes nothing.
+    It checks each layer's output, the loss, and the gradients of each layer's input, output and
+    parameters. Use it inside a compiled function or around a call of one. A compiled call that
+    fails changes nothing.
 
-    ``-inf`` in an output counts as a mask if the layer was given ``-inf`` as an input or a buffer,
-    or its ``forward`` spells it out. With ``allow_neg_inf`` it always does.
+    Args:
+        allow_neg_inf: Whether ``-inf`` in an output always counts as a mask, and so passes. By
+            default it does only if the layer was given ``-inf`` in an input or a buffer, or if its
+            ``forward`` names infinity, as in ``-jnp.inf``.
 
     >>> import jax.numpy as jnp
     >>> import nnfront as nn
@@ -176,7 +202,7 @@ def detect_anomaly(*, allow_neg_inf: bool = False) -> Iterator[None]:
         )
     thread_id = threading.get_ident()
     try:
-        with observer(_Detector(bool(allow_neg_inf), thread_id)):
+        with inspector(_Detector(bool(allow_neg_inf), thread_id)):
             yield
     finally:
         if not staging:

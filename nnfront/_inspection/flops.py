@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
-from jax.extend.core import jaxprs_in_params
+from .._state.jax_internals import jaxprs_in_params
 
 
 class Work(NamedTuple):
@@ -35,7 +37,7 @@ def work_in(jaxpr: Any, scopes: str = "", transposed: bool = False) -> Iterator[
             inside = transposed or eqn.params.get("name") == "convolution_transpose"
             for inner in inner_jaxprs:
                 for flops, where, exact in work_in(inner, here, inside):
-                    yield Work(flops * _repeats(eqn), where, exact and name != "while")
+                    yield Work(int(flops * _repeats(eqn)), where, exact and name != "while")
 
 
 def _product_flops(eqn: Any) -> int:
@@ -65,9 +67,11 @@ def _branch_work(eqn: Any, scopes: str, transposed: bool) -> list[Work]:
     return max(costs, key=lambda works: sum(work.flops for work in works))
 
 
-def _repeats(eqn: Any) -> int:
+def _repeats(eqn: Any) -> int | Fraction:
     if eqn.primitive.name == "scan":
-        return int(eqn.params["length"])
+        # Long causal attention skips hidden keys, which count all the same.
+        skips = re.search(r"(\d+)_of_(\d+)_keys\W*$", str(eqn.source_info.name_stack))
+        return int(eqn.params["length"]) * (Fraction(int(skips[2]), int(skips[1])) if skips else 1)
     if eqn.primitive.name == "shard_map":
         return math.prod(eqn.params["mesh"].shape[axis] for axis in eqn.params["manual_axes"])
     return 1

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from .._arrays import as_array, detach, is_inexact
-from .._hooks import can_order_callbacks
+from .._arrays.convert import as_array, detach, is_inexact
+from .._cells.hooks import can_order_callbacks
+from .._jit.tracing import DiscardsCall
 from .._state.frames import thread
 
 # Those of _KINDS that some arrays hold.
@@ -26,11 +27,9 @@ _positions = itertools.count()
 _pending: dict[int, list[BaseException]] = defaultdict(list)
 
 
-class Anomaly(FloatingPointError, RuntimeError):
+class Anomaly(FloatingPointError, RuntimeError, DiscardsCall):
     """A value that is not finite. torch raises RuntimeError for one."""
 
-    # Tells nn.jit to keep the state from before the call.
-    discards_call = True
     position = 0
 
 
@@ -79,7 +78,7 @@ def _flaws(flags: list[Any]) -> Flaws:
 
 
 class Reporter:
-    """Made in the forward pass, since the backward pass runs outside the frames."""
+    """A way to report flaws. It is made going forward, as the backward pass has no frames."""
 
     def __init__(self, thread_id: int) -> None:
         self.thread_id = thread_id
@@ -100,7 +99,9 @@ class Reporter:
 
         def find(flags: list[Any], around: list[list[Any]]) -> Anomaly | None:
             flaws = _flaws(flags)
-            message = flaws and judge(flaws, dict(zip(names, map(_flaws, around), strict=True)))
+            if not flaws:
+                return None
+            message = judge(flaws, dict(zip(names, map(_flaws, around), strict=True)))
             return Anomaly(message) if message else None
 
         if known and all(_known(row) is not None for rows in around for row in rows):

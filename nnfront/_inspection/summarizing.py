@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._cells import Parameter
-from .._module import Module
-from .._running import Call, Forward, observer, printable
+from .._cells.cells import Parameter
+from .._jit.tracing import NamedArrays, Tracing
+from .._module import display
+from .._module.call_stack import Forward, ModuleCall, inspector, printable
+from .._module.module import Module
+from .._state.foreign import as_numpy
 from .._state.frames import is_eager
 from .._state.stateful import is_stateful
 from .._state.values import is_host_array
-from .._transforms.tracing import NamedArrays, Tracing
-from . import display
 from .flops import work_in
 from .values import arrays_in
 
@@ -59,7 +60,7 @@ class Summary:
                 "  " * layer.depth + printable(layer.path or "(model)"),
                 printable(layer.type),
                 _describe_outputs(layer.outputs),
-                f"{'(tied) ' * layer.tied}{layer.parameters:,}",
+                f"{'(tied) ' if layer.tied else ''}{layer.parameters:,}",
                 f"{layer.flops:,}",
             )
             for layer in self.layers
@@ -98,11 +99,11 @@ def _describe_outputs(outputs: tuple[jax.ShapeDtypeStruct, ...]) -> str:
         for output in outputs[:_OUTPUTS_SHOWN]
     ]
     hidden = len(outputs) - len(shown)
-    return ", ".join(shown) + f" and {hidden} more" * (hidden > 0)
+    return ", ".join(shown) + (f" and {hidden} more" if hidden else "")
 
 
-class _Recorder:
-    """Gives each module call a row, and a scope by which its equations are found."""
+class _RowCollector:
+    """The inspector of ``nn.summary``. It gives each module call a row and a scope."""
 
     def __init__(self) -> None:
         self.layers: list[Layer] = []
@@ -110,7 +111,7 @@ class _Recorder:
         self.depth = 0
 
     def run(
-        self, call: Call, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, call: ModuleCall, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         held = {p for module in call.module.modules() for p in module.parameters(recurse=False)}
         new = display.count_values(held - self.counted)
@@ -124,9 +125,12 @@ class _Recorder:
         finally:
             self.depth -= 1
         self.counted |= held
-        arrays = [np.asarray(x) if is_host_array(x) else x for x in arrays_in(output)]
+        arrays = [as_numpy(x) if is_host_array(x) else x for x in arrays_in(output)]
         layer.outputs = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays)
         return output
+
+    def see_loss(self, loss: Any) -> None:
+        pass
 
     def see_gradients(self, gradients: list[jax.Array]) -> None:
         pass
@@ -135,34 +139,38 @@ class _Recorder:
 class _DryRun(Tracing):
     """A trace whose effects are all dropped."""
 
+    is_repeated = False
+
     def _collect(self, result: Any) -> list[Any]:
         return []
 
-    def _warn_of_frozen_draws(self) -> None:
-        pass
 
-
-def _stand_in(leaf: Any) -> Any:
+def _zeros_for_shape(leaf: Any) -> Any:
     return jnp.zeros_like(leaf) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
 
 
-def _with_stand_ins(value: Any) -> Any:
+def _with_zeros(value: Any) -> Any:
     """Inside a trace, zeros take no memory."""
     leaves = jax.tree.leaves(value, is_stateful)
     if not any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
         return value
-    return jax.tree.map(_stand_in, value, is_leaf=is_stateful)
+    return jax.tree.map(_zeros_for_shape, value, is_leaf=is_stateful)
 
 
 def summary(model: Module, /, *inputs: Any, **kwargs: Any) -> Summary:
-    """Each layer's output shapes, parameters and FLOPs in ``model(*inputs, **kwargs)``.
+    """List each layer's output shapes, parameters and FLOPs in ``model(*inputs, **kwargs)``.
 
-    The model is traced, as by ``nn.jit``, but nothing is computed and no state changes. An array
-    may be given as a ``jax.ShapeDtypeStruct``. The result prints as a table, and has ``layers``,
-    ``parameters``, ``trainable_parameters``, ``nbytes``, ``flops`` and ``flops_are_exact``.
+    The model is traced, as by ``nn.jit``, but nothing is computed and no state changes. The result
+    prints as a table, and has the attributes ``layers``, ``parameters``, ``trainable_parameters``,
+    ``nbytes``, ``flops`` and ``flops_are_exact``.
 
     FLOPs are those of the forward pass's matrix products and convolutions, done the textbook way,
     at 2 for a multiply-add. A scan counts once for each step, and a ``cond`` as its dearest branch.
+
+    Args:
+        model: The module itself, not a compiled function.
+        inputs, kwargs: The arguments to call it with. A ``jax.ShapeDtypeStruct`` may stand for an
+            array.
 
     >>> import nnfront as nn
     >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU())
@@ -183,15 +191,15 @@ def summary(model: Module, /, *inputs: Any, **kwargs: Any) -> Summary:
         )
     if not is_eager():
         raise RuntimeError("Call nn.summary outside nn.jit, nn.backward and JAX's transforms.")
-    recorder = _Recorder()
-    jaxpr = _trace(model, inputs, kwargs, recorder)
+    collector = _RowCollector()
+    jaxpr = _trace(model, inputs, kwargs, collector)
     works = list(work_in(jaxpr))
     for work in works:
         for row in set(re.findall(rf"{_ROW_SCOPE}(\d+)", work.scopes)):
-            recorder.layers[int(row)].flops += work.flops
+            collector.layers[int(row)].flops += work.flops
     parameters = list(model.parameters())
     return Summary(
-        layers=tuple(recorder.layers),
+        layers=tuple(collector.layers),
         parameters=display.count_values(parameters),
         trainable_parameters=display.count_trainable(parameters),
         nbytes=display.count_bytes([*parameters, *model.buffers()]),
@@ -201,16 +209,16 @@ def summary(model: Module, /, *inputs: Any, **kwargs: Any) -> Summary:
 
 
 def _trace(
-    model: Module, inputs: tuple[Any, ...], kwargs: dict[str, Any], recorder: _Recorder
+    model: Module, inputs: tuple[Any, ...], kwargs: dict[str, Any], collector: _RowCollector
 ) -> Any:
     def call(model: Module, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        keywords = {name: _with_stand_ins(value) for name, value in kwargs.items()}
-        model(*map(_with_stand_ins, inputs), **keywords)
+        keywords = {name: _with_zeros(value) for name, value in kwargs.items()}
+        model(*map(_with_zeros, inputs), **keywords)
 
     name = type(model).__name__
     tracing = _DryRun(name, NamedArrays())
     try:
-        with observer(recorder):
+        with inspector(collector):
             tracing.run(
                 (call, model, inputs, kwargs), ["summary", name, "inputs", "kwargs"], [], ()
             )
@@ -221,7 +229,4 @@ def _trace(
                 "To give nn.summary a shape, use jax.ShapeDtypeStruct(shape, 'float32')."
             )
         raise
-    finally:
-        # nn.jit would leave what a hook has appended to an outside list.
-        tracing.watch.journal.undo(keep=lambda _: False)
     return tracing.jaxpr

@@ -6,28 +6,17 @@ from typing import Any
 
 import jax
 
-from .._cell_base import CellBase
-from .._state.stateful import is_stateful
-from .._state.values import is_host_array, is_record, one_level
+from .._arrays.convert import as_array
+from .._cells.base import CellBase
+from .._state.cell_kinds import HasSlot
+from .._state.containers import leaves_in
+from .._state.values import is_host_array
 
 
 def arrays_in(value: Any) -> list[Any]:
-    """The arrays and cells in pytrees and dataclasses, in order. Modules are not opened."""
-    arrays, pending, opened = [], [value], {}
-    while pending:
-        item = pending.pop()
-        if isinstance(item, (jax.Array, CellBase)) or is_host_array(item):
-            arrays.append(item)
-        elif not is_stateful(item) and id(item) not in opened:
-            opened[id(item)] = item
-            pending += reversed(_parts(item))
-    return arrays
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.values())
-    if is_record(value):
-        names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
-        return [getattr(value, name, None) for name in names]
-    return (one_level(value) or ([], None))[0]
+    """The arrays and cells in containers, in order. Modules are not opened."""
+    found = [x for x in leaves_in(value) if isinstance(x, (jax.Array, HasSlot)) or is_host_array(x)]
+    is_foreign = [isinstance(x, HasSlot) and not isinstance(x, CellBase) for x in found]
+    return [
+        as_array(x.detach()) if foreign else x for x, foreign in zip(found, is_foreign, strict=True)
+    ]

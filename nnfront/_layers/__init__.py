@@ -1,1 +1,1 @@
-"""The layers: each holds state and calls ``functional``."""
+"""Floor 5: the layers, which hold state and call ``functional``. It uses floors 1 to 4."""

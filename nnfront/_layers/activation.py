@@ -1,16 +1,18 @@
-"""Activation layers. With ``inplace=True`` they return the result and leave the input alone."""
+"""Activation layers."""
+
+from __future__ import annotations
 
 import warnings
 
 import jax
 
 from .. import functional as F
-from .._arrays import ArrayLike, Device, DType, as_array, full
-from .._cells import Parameter
-from .._module import Module
-from .._ops import ops
+from .._arrays.convert import ArrayLike, Device, DType, as_array, full
+from .._arrays.find_ops import ops
+from .._cells.cells import Parameter
+from .._module.module import Module
 from ..init import constant_
-from .settings import WithSettings
+from .settings import PLACEMENT, WithSettings
 
 
 class _InPlace(WithSettings):
@@ -19,21 +21,27 @@ class _InPlace(WithSettings):
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        parts = [super().extra_repr(), "inplace=True" if self.inplace else ""]
-        return ", ".join(filter(None, parts))
+        settings = super().extra_repr()
+        if not self.inplace:
+            return settings
+        return f"{settings}, inplace=True" if settings else "inplace=True"
 
 
+@ops.documented(F.relu)
 class ReLU(_InPlace):
-    """``max(input, 0)``.
+    """Replace each negative element with zero.
 
-    >>> ReLU()(jax.numpy.array([-1.0, 2.0]))
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> nn.ReLU()(jnp.array([-1.0, 2.0]))
     Array([0., 2.], dtype=float32)
     """
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.relu(input)
+        return F.relu(input, self.inplace)
 
 
+@ops.documented(F.threshold)
 class Threshold(_InPlace):
     """Replace with ``value`` every element that is not above ``threshold``."""
 
@@ -45,11 +53,12 @@ class Threshold(_InPlace):
         self.value = value
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.threshold(input, self.threshold, self.value)
+        return F.threshold(input, self.threshold, self.value, self.inplace)
 
 
+@ops.documented(F.leaky_relu)
 class LeakyReLU(_InPlace):
-    """``input`` where it is positive, else ``negative_slope * input``."""
+    """Scale down the negative elements, and keep the others."""
 
     _shown = ("negative_slope",)
 
@@ -58,11 +67,12 @@ class LeakyReLU(_InPlace):
         self.negative_slope = negative_slope
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.leaky_relu(input, self.negative_slope)
+        return F.leaky_relu(input, self.negative_slope, self.inplace)
 
 
+@ops.documented(F.rrelu)
 class RReLU(_InPlace):
-    """A leaky ReLU with slopes drawn from ``[lower, upper]`` in training, else their mean."""
+    """A leaky ReLU whose slopes are random in training."""
 
     _shown = ("lower", "upper")
 
@@ -74,11 +84,18 @@ class RReLU(_InPlace):
         self.upper = upper
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.rrelu(input, self.lower, self.upper, self.training)
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
 
+@ops.documented(F.prelu, PLACEMENT)
 class PReLU(WithSettings):
-    """A leaky ReLU that learns its slope: one for all, or one for each channel of axis 1."""
+    """A leaky ReLU that learns its slope.
+
+    Args:
+        num_parameters: How many slopes ``weight`` holds: 1 for all elements, or the number of
+            channels.
+        init: The value at which each slope starts.
+    """
 
     _shown = ("num_parameters",)
 
@@ -102,8 +119,15 @@ class PReLU(WithSettings):
         return F.prelu(input, self.weight)
 
 
+@ops.documented(F.hardtanh)
 class Hardtanh(_InPlace):
-    """Clamp to ``[min_val, max_val]``. ``min_value`` and ``max_value`` are their old names."""
+    """Clamp each element to ``[min_val, max_val]``.
+
+    Args:
+        max_val: The highest value of the result. It must be above ``min_val``.
+        min_value, max_value: The old names of ``min_val`` and ``max_val``. They work, with a
+            warning.
+    """
 
     _shown: tuple[str, ...] = ("min_val", "max_val")
 
@@ -127,11 +151,12 @@ class Hardtanh(_InPlace):
             )
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.hardtanh(input, self.min_val, self.max_val)
+        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
+@ops.documented(F.relu6)
 class ReLU6(Hardtanh):
-    """Clamp to ``[0, 6]``."""
+    """Clamp each element to ``[0, 6]``."""
 
     _shown = ()
 
@@ -139,41 +164,47 @@ class ReLU6(Hardtanh):
         super().__init__(0.0, 6.0, inplace)
 
 
-class ELU(_InPlace):
-    """``input`` where it is positive, else ``alpha * (exp(input) - 1)``."""
-
+class _WithAlpha(_InPlace):
     _shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.alpha = alpha
 
-    def forward(self, input: ArrayLike) -> jax.Array:
-        return F.elu(input, self.alpha)
 
-
-class CELU(_InPlace):
-    """``input`` where it is positive, else ``alpha * (exp(input / alpha) - 1)``."""
-
-    _shown = ("alpha",)
-
-    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.alpha = alpha
+@ops.documented(F.elu)
+class ELU(_WithAlpha):
+    """The exponential linear unit."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.celu(input, self.alpha)
+        return F.elu(input, self.alpha, self.inplace)
 
 
+@ops.documented(F.celu)
+class CELU(_WithAlpha):
+    """A form of ``ELU`` whose slope is continuous for every ``alpha``."""
+
+    def forward(self, input: ArrayLike) -> jax.Array:
+        return F.celu(input, self.alpha, self.inplace)
+
+
+@ops.documented(F.selu)
 class SELU(_InPlace):
     """ELU, scaled so that standard normal input keeps its mean and variance."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.selu(input)
+        return F.selu(input, self.inplace)
 
 
+@ops.documented(F.gelu)
 class GELU(Module):
-    """``input`` times the normal distribution function, exact or approximated by ``"tanh"``."""
+    """The Gaussian error linear unit, a smooth relative of ``ReLU``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> [round(y, 3) for y in nn.GELU()(jnp.array([-1.0, 0.0, 1.0])).tolist()]
+    [-0.159, 0.0, 0.841]
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -186,8 +217,9 @@ class GELU(Module):
         return f"approximate={self.approximate!r}"
 
 
+@ops.documented(F.glu)
 class GLU(WithSettings):
-    """The first half of the input along ``dim``, times the sigmoid of the second."""
+    """The gated linear unit, which gates one half of its input by the other half."""
 
     _shown = ("dim",)
 
@@ -199,77 +231,87 @@ class GLU(WithSettings):
         return F.glu(input, self.dim)
 
 
+@ops.documented(F.silu)
 class SiLU(_InPlace):
-    """``input * sigmoid(input)``, also known as swish."""
+    """Compute ``input * sigmoid(input)``, which is also known as swish."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.silu(input)
+        return F.silu(input, self.inplace)
 
 
+@ops.documented(F.mish)
 class Mish(_InPlace):
-    """``input * tanh(softplus(input))``."""
+    """Compute ``input * tanh(softplus(input))`` for each element."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.mish(input)
+        return F.mish(input, self.inplace)
 
 
+@ops.documented(F.hardsigmoid)
 class Hardsigmoid(_InPlace):
-    """A straight ramp from 0 at -3 to 1 at 3."""
+    """A sigmoid made of straight lines."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.hardsigmoid(input)
+        return F.hardsigmoid(input, self.inplace)
 
     def extra_repr(self) -> str:
         return ""
 
 
+@ops.documented(F.hardswish)
 class Hardswish(_InPlace):
-    """``input * hardsigmoid(input)``."""
+    """Compute ``input * hardsigmoid(input)``, a cheaper form of ``SiLU``."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
-        return F.hardswish(input)
+        return F.hardswish(input, self.inplace)
 
     def extra_repr(self) -> str:
         return ""
 
 
+@ops.documented(F.sigmoid)
 class Sigmoid(Module):
-    """``1 / (1 + exp(-input))``."""
+    """Map each element to the range from 0 to 1, by ``1 / (1 + exp(-input))``."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.sigmoid(input)
 
 
+@ops.documented(F.logsigmoid)
 class LogSigmoid(Module):
-    """``log(sigmoid(input))``, accurate for large inputs of either sign."""
+    """Compute ``log(sigmoid(input))``, accurately for large inputs of either sign."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.logsigmoid(input)
 
 
+@ops.documented(F.tanh)
 class Tanh(Module):
-    """The hyperbolic tangent."""
+    """Take the hyperbolic tangent of each element, which lies between -1 and 1."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.tanh(input)
 
 
+@ops.documented(F.tanhshrink)
 class Tanhshrink(Module):
-    """``input - tanh(input)``."""
+    """Compute ``input - tanh(input)`` for each element."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.tanhshrink(input)
 
 
+@ops.documented(F.softsign)
 class Softsign(Module):
-    """``input / (1 + abs(input))``."""
+    """Map each element to the range from -1 to 1, by ``input / (1 + abs(input))``."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.softsign(input)
 
 
+@ops.documented(F.softplus)
 class Softplus(WithSettings):
-    """``log(1 + exp(beta * input)) / beta``, or ``input`` once ``beta * input > threshold``."""
+    """A smooth form of ``ReLU``."""
 
     _shown = ("beta", "threshold")
 
@@ -291,13 +333,15 @@ class _Shrink(Module):
         return str(self.lambd)
 
 
+@ops.documented(F.hardshrink)
 class Hardshrink(_Shrink):
-    """Zero the elements within ``[-lambd, lambd]``."""
+    """Replace the small elements with zero, and keep the others."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.hardshrink(input, self.lambd)
 
 
+@ops.documented(F.softshrink)
 class Softshrink(_Shrink):
     """Move each element towards zero by ``lambd``, and no further than zero."""
 
@@ -313,29 +357,36 @@ class _AlongDim(WithSettings):
         self.dim = dim
 
 
+@ops.documented(F.softmax)
 class Softmax(_AlongDim):
-    """Exponentiate, and scale to a sum of 1 along ``dim``."""
+    """Turn scores into probabilities that add up to 1 along ``dim``."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.softmax(input, self.dim)
 
 
+@ops.documented(F.softmin)
 class Softmin(_AlongDim):
-    """The softmax of ``-input`` along ``dim``."""
+    """The ``Softmax`` of ``-input``, in which the lowest score is the most probable."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.softmin(input, self.dim)
 
 
+@ops.documented(F.log_softmax)
 class LogSoftmax(_AlongDim):
-    """The logarithm of the softmax along ``dim``, finite even where that rounds to 0."""
+    """Turn scores into log-probabilities along ``dim``."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.log_softmax(input, self.dim)
 
 
 class Softmax2d(Module):
-    """The softmax over the channels at each pixel of ``(N, C, H, W)`` or ``(C, H, W)``."""
+    """Take the softmax over the channels at each pixel of an image.
+
+    Call args:
+        input: An array of shape ``(N, C, H, W)`` or ``(C, H, W)``. The result has the same shape.
+    """
 
     def forward(self, input: ArrayLike) -> jax.Array:
         x = as_array(input)

@@ -1,17 +1,49 @@
 """The normalisation layers that can keep running statistics."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
-from .. import functional as F
-from .. import init
-from .._arrays import ArrayLike, Device, DType, as_array, full
-from .._cells import Buffer, Parameter
-from .._module import Module
-from .._ops import ops
+from .. import functional as F, init
+from .._arrays.convert import ArrayLike, Device, DType, as_array, full
+from .._arrays.find_ops import ops
+from .._cells.cells import Buffer, Parameter
+from .._module.module import Module
+from ..functional._ranks import RANKS
+from .settings import PLACEMENT, parameter_if
+
+PER_CHANNEL = f"""
+Args:
+    num_features: The number C of channels in the input.
+    affine: Whether to learn a ``weight`` and a ``bias`` of shape ``(C,)``, which start at 1 and
+        0.
+    bias: Pass ``False`` to learn the ``weight`` alone.
+{PLACEMENT}"""
+
+_BATCH = f"""
+Args:
+    momentum: How far each training batch moves the running statistics: each becomes
+        ``(1 - momentum) * old + momentum * new``. With ``None`` they are the plain average of
+        all batches.
+    track_running_stats: Whether to keep the buffers ``running_mean``, ``running_var`` and
+        ``num_batches_tracked``. Without them, eval mode uses each batch's own statistics too.
+    input: An array of shape $shapes, for N samples of C
+        channels. The result has the same shape.
+{PER_CHANNEL}"""
+
+_INSTANCE = f"""
+Args:
+    momentum: How far each training batch moves the running statistics: each becomes
+        ``(1 - momentum) * old + momentum * new``. With ``None`` they do not move.
+    track_running_stats: Whether to keep the buffers ``running_mean`` and ``running_var``, which
+        eval mode then uses in place of each sample's own statistics.
+    input: An array of shape $shapes, for N samples of C
+        channels. The result has the same shape.
+{PER_CHANNEL}"""
 
 
 class AffineNorm(Module):
@@ -24,8 +56,7 @@ class AffineNorm(Module):
         self, shape: int | tuple[int, ...], device: Device, dtype: DType | None, **wanted: bool
     ) -> None:
         for name, is_wanted in wanted.items():
-            parameter = Parameter(full(shape, device=device, dtype=dtype)) if is_wanted else None
-            self.register_parameter(name, parameter)
+            self.register_parameter(name, parameter_if(is_wanted, shape, device, dtype))
 
     def reset_parameters(self) -> None:
         for name, start in (("weight", 1), ("bias", 0)):
@@ -68,6 +99,7 @@ class _NormBase(AffineNorm):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Set the running mean to 0, the running variance to 1 and the count of batches to 0."""
         starts = ((self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0))
         for buffer, start in starts:
             if self.track_running_stats and buffer is not None:
@@ -115,26 +147,27 @@ class _BatchNorm(_NormBase):
         if momentum is None:
             momentum = 0.0 if count is None else 1 / count.astype(float)
         output = F.batch_norm(x, mean, var, self.weight, self.bias, use_batch, momentum, self.eps)
-        # Only now, so that a refused batch is not counted.
+        # After the call, so that a batch which it refuses is not counted.
         if counter is not None:
             counter.copy_(count)
         return output
 
 
+@ops.documented(_BATCH, F.batch_norm, shapes="``(N, C)`` or ``(N, C, L)``")
 class BatchNorm1d(_BatchNorm):
-    """``BatchNorm2d`` for ``(N, C)`` or ``(N, C, L)`` arrays."""
+    """Standardise each channel of ``(N, C)`` or ``(N, C, L)`` input over the batch."""
 
     _layouts = ("NC", "NCL")
 
 
+@ops.documented(_BATCH, F.batch_norm, shapes="``(N, C, H, W)``")
 class BatchNorm2d(_BatchNorm):
-    """Standardise each channel of an ``(N, C, H, W)`` array over the batch; then scale and shift.
+    """Standardise each channel of ``(N, C, H, W)`` input over the batch.
 
-    Training updates the running statistics that eval mode uses. With ``momentum=None`` they are
-    the plain average of all batches.
-
-    >>> norm = BatchNorm2d(1, momentum=None)
-    >>> _ = norm(jax.numpy.full((4, 1, 2, 2), 3.0))
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> norm = nn.BatchNorm2d(1, momentum=None)
+    >>> _ = norm(jnp.full((4, 1, 2, 2), 3.0))
     >>> norm.running_mean.value
     Array([3.], dtype=float32)
     """
@@ -142,8 +175,9 @@ class BatchNorm2d(_BatchNorm):
     _layouts = ("NCHW",)
 
 
+@ops.documented(_BATCH, F.batch_norm, shapes="``(N, C, D, H, W)``")
 class BatchNorm3d(_BatchNorm):
-    """``BatchNorm2d`` for ``(N, C, D, H, W)`` arrays."""
+    """Standardise each channel of ``(N, C, D, H, W)`` input over the batch."""
 
     _layouts = ("NCDHW",)
 
@@ -156,10 +190,15 @@ def _refuse_process_group(process_group: Any) -> None:
         )
 
 
+@ops.documented(_BATCH, F.batch_norm, shapes="``(N, C, ...)``")
 class SyncBatchNorm(_BatchNorm):
     """Batch normalisation of any ``(N, C, ...)`` array, over all devices that hold the batch.
 
-    Every ``BatchNorm`` does that for a sharded batch, so this class only serves ported code.
+    Every ``BatchNorm`` does that for a sharded batch, so this class only serves ported code. It
+    refuses to train under ``shard_map`` or ``pmap``, where it would see only one device's share.
+
+    Args:
+        process_group: Must be ``None``, as JAX has no process groups.
     """
 
     def __init__(
@@ -197,7 +236,15 @@ class SyncBatchNorm(_BatchNorm):
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: None = None) -> Module:
-        """Replace each ``BatchNorm`` in ``module`` by a ``SyncBatchNorm`` that shares its state."""
+        """Replace each ``BatchNorm`` in a model by a ``SyncBatchNorm`` that shares its state.
+
+        Args:
+            module: The model, which is changed in place, or a single layer.
+            process_group: Must be ``None``, as JAX has no process groups.
+
+        Returns:
+            The model or, if ``module`` is itself a ``BatchNorm``, its replacement.
+        """
         _refuse_process_group(process_group)
         converted = module
         if isinstance(module, _BatchNorm):
@@ -254,19 +301,22 @@ class _InstanceNorm(_NormBase):
         return output if batched else output[0]
 
 
+@ops.documented(_INSTANCE, F.instance_norm, **RANKS[1])
 class InstanceNorm1d(_InstanceNorm):
-    """Standardise each channel of each sample of an ``(N, C, L)`` or ``(C, L)`` array."""
+    """Standardise each channel of each sample of ``(N, C, L)`` or ``(C, L)`` input."""
 
     _spatial_dims = 1
 
 
+@ops.documented(_INSTANCE, F.instance_norm, **RANKS[2])
 class InstanceNorm2d(_InstanceNorm):
-    """Standardise each channel of each sample of an ``(N, C, H, W)`` or ``(C, H, W)`` array."""
+    """Standardise each channel of each sample of ``(N, C, H, W)`` or ``(C, H, W)`` input."""
 
     _spatial_dims = 2
 
 
+@ops.documented(_INSTANCE, F.instance_norm, **RANKS[3])
 class InstanceNorm3d(_InstanceNorm):
-    """Standardise each channel of each sample of ``(N, C, D, H, W)`` or ``(C, D, H, W)``."""
+    """Standardise each channel of each sample of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
 
     _spatial_dims = 3

@@ -1,5 +1,7 @@
 """Losses that hold the last layer of a classifier with many classes."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,21 +11,32 @@ import jax
 import jax.numpy as jnp
 
 from .. import functional as F
-from .._arrays import ArrayLike, Device, DType, as_array, as_optional_array
-from .._containers import ModuleList, Sequential
-from .._module import Module
-from .._ops import ops
+from .._arrays.convert import ArrayLike, Device, DType, as_array, as_optional_array
+from .._arrays.find_ops import ops
+from .._module.containers import ModuleList, Sequential
+from .._module.module import Module
 from ..functional._chunking import LinearCrossEntropyOptions
 from ..functional._cross_entropy import DEFAULT_IGNORE_INDEX, check_class_settings
 from .linear import Linear
 from .loss_base import WeightedLoss
+from .settings import PLACEMENT
 
 
+@ops.documented(F.linear_cross_entropy, PLACEMENT)
 class LinearCrossEntropyLoss(WeightedLoss):
-    """A ``Linear`` layer and the cross-entropy of its output. See ``F.linear_cross_entropy``.
+    """A ``Linear`` layer, kept as ``linear``, and the cross-entropy of its output.
 
-    >>> options = LinearCrossEntropyOptions(batch_chunk_size=4)
-    >>> loss = LinearCrossEntropyLoss(3, 1000, options=options)
+    Args:
+        in_features: The number F of features in the input.
+        num_classes: The number C of classes.
+        out_features: The sizes of further axes of the logits, which then have the shape
+            ``(N, C, *out_features)``.
+        bias: Whether the linear layer learns a bias.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> options = nn.LinearCrossEntropyOptions(batch_chunk_size=4)
+    >>> loss = nn.LinearCrossEntropyLoss(3, 1000, options=options)
     >>> loss(jnp.ones((8, 3)), jnp.arange(8)).shape
     ()
     """
@@ -85,14 +98,32 @@ class AdaptiveOutput(NamedTuple):
     loss: jax.Array
 
 
+@ops.documented(PLACEMENT)
 class AdaptiveLogSoftmaxWithLoss(Module):
-    """A softmax over many classes that spends fewer features on rare ones (Grave et al., 2017).
+    """A softmax over many classes that spends fewer features on the rare ones.
 
-    Classes are numbered by falling frequency, and ``cutoffs`` splits them into a shortlist and
-    clusters. Each cluster has ``div_value`` times fewer features than the one before. Shapes do
-    not depend on the targets, so every cluster runs on the whole batch.
+    Number the classes from the most frequent to the rarest. A head scores a shortlist of the first
+    classes, and one entry for each cluster of the others. Each cluster then scores its own classes
+    (Grave et al., 2017, "Efficient softmax approximation for GPUs"). Shapes cannot depend on the
+    targets in JAX, so every cluster runs on the whole batch.
 
-    >>> softmax = AdaptiveLogSoftmaxWithLoss(16, 100, cutoffs=[10, 30])
+    Args:
+        in_features: The number of features in the input.
+        n_classes: The number of classes.
+        cutoffs: The first class of each cluster, as rising integers from 1 to ``n_classes - 1``.
+            The classes before the first cutoff are the shortlist.
+        div_value: Each cluster has this many times fewer features than the one before it.
+        head_bias: Whether the head learns a bias.
+        input_: Features of shape ``(N, in_features)`` or ``(in_features,)``.
+        target_: The integer class of each sample, of shape ``(N,)`` or ``()``.
+
+    Returns:
+        The named tuple ``(output, loss)``: the log-probability of each target, and the mean of
+        their negatives.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> softmax = nn.AdaptiveLogSoftmaxWithLoss(16, 100, cutoffs=[10, 30])
     >>> output, loss = softmax(jnp.ones((2, 16)), jnp.array([3, 70]))
     >>> output.shape, loss.shape
     ((2,), ())
@@ -146,9 +177,9 @@ class AdaptiveLogSoftmaxWithLoss(Module):
             )
         shape = (*target.shape, self.n_classes)
         ops.check_class_targets("AdaptiveLogSoftmaxWithLoss", shape, target)
-        target = target.astype(int)
+        target = jnp.astype(target, int)
 
-        # Past the head's classes, so that a target which no part claims gives NaN.
+        # `head_size` is out of the head's range, so a target that is no class gives NaN.
         in_head = jnp.where((target >= 0) & (target < self.shortlist_size), target, self.head_size)
         losses = []
         for index, (low, high) in enumerate(itertools.pairwise(self.cutoffs)):
@@ -160,7 +191,10 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return AdaptiveOutput(-total, total.mean())
 
     def log_prob(self, input: ArrayLike) -> jax.Array:
-        """The log-probabilities of all classes, ``(N, n_classes)`` for input ``(N, F)``."""
+        """Return the log-probabilities of all classes.
+
+        For ``input`` of shape ``(N, in_features)``, they have the shape ``(N, n_classes)``.
+        """
         head = F.log_softmax(self.head(input), -1)
         parts = [head[..., : self.shortlist_size]]
         for place, cluster in enumerate(self.tail, start=self.shortlist_size):
@@ -168,5 +202,5 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return jnp.concatenate(parts, -1)
 
     def predict(self, input: ArrayLike) -> jax.Array:
-        """The most probable class of each row."""
+        """Return the most probable class for each row of an ``(N, in_features)`` ``input``."""
         return self.log_prob(input).argmax(-1)

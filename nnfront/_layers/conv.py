@@ -1,5 +1,7 @@
 """Convolution layers, and the layers that lay out their windows."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -8,14 +10,48 @@ import jax
 import numpy as np
 
 from .. import functional as F
-from .._arrays import ArrayLike, Device, DType, as_array, full
-from .._cells import Parameter
-from .._module import Module
-from .._ops import ops
+from .._arrays.convert import ArrayLike, Device, DType, as_array, full
+from .._arrays.find_ops import ops
+from .._cells.cells import Parameter
+from .._module.module import Module
 from ..functional._conv import Sizes
+from ..functional._ranks import RANKS
 from .linear import reset_by_fan_in
+from .settings import PLACEMENT, WithSettings, parameter_if
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+_FILTERS = f"""
+Args:
+    in_channels: The number of channels in the input.
+    out_channels: The number of channels in the output.
+    kernel_size: The size of a filter: $sizes.
+    bias: Whether to learn a number to add to each output channel.
+{PLACEMENT}"""
+
+_CONV = """
+Args:
+    padding_mode: What the padding holds: ``"zeros"``, or as in ``F.pad``, ``"reflect"``,
+        ``"replicate"`` or ``"circular"``.
+
+Attributes:
+    weight: The filters, of shape ``(out_channels, in_channels / groups, *kernel_size)``. They
+        start uniform within ``1 / sqrt(weight[0].size)`` of zero.
+    bias: The bias, of shape ``(out_channels,)``, which starts in the same range, or ``None``.
+"""
+
+_CONV_TRANSPOSE = """
+Args:
+    padding_mode: Must be ``"zeros"``.
+    output_size: The spatial size or the whole shape of the result, in place of
+        ``output_padding``. A strided convolution maps several sizes to one, and this says which
+        of them to return to.
+
+Attributes:
+    weight: The filters, of shape ``(in_channels, out_channels / groups, *kernel_size)``. They
+        start uniform within ``1 / sqrt(weight[0].size)`` of zero.
+    bias: The bias, of shape ``(out_channels,)``, which starts in the same range, or ``None``.
+"""
 
 
 class _ConvNd(Module):
@@ -54,9 +90,7 @@ class _ConvNd(Module):
 
         whole, split = (in_channels, out_channels) if transposed else (out_channels, in_channels)
         self.weight = Parameter(full((whole, split // groups, *self.kernel_size), 0, device, dtype))
-        self.register_parameter("bias", None)
-        if bias:
-            self.bias = Parameter(full((out_channels,), 0, device, dtype))
+        self.register_parameter("bias", parameter_if(bias, (out_channels,), device, dtype))
         self.reset_parameters()
 
     def _sizes(self, name: str, value: Sizes, minimum: int = 0) -> tuple[int, ...]:
@@ -140,7 +174,7 @@ class _Conv(_ConvNd):
         convolve = (F.conv1d, F.conv2d, F.conv3d)[self._dims - 1]
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
-    # Such subclasses also read this.
+    # Subclasses written for torch read this, to pad as the layer does.
     @property
     def _reversed_padding_repeated_twice(self) -> tuple[int, ...]:
         """The padding as ``F.pad`` takes it: both ends of each axis, from the last axis back."""
@@ -221,59 +255,71 @@ class _ConvTranspose(_ConvNd):
         return tuple((size - smallest).tolist())
 
 
+@ops.documented(_FILTERS, F.conv1d, _CONV, **RANKS[1])
 class Conv1d(_Conv):
-    """Convolve ``(N, C, L)`` or ``(C, L)`` input. See ``Conv2d``."""
+    """Slide learned filters over ``(N, C, L)`` or ``(C, L)`` input.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> nn.Conv1d(3, 16, kernel_size=5, stride=2)(jnp.ones((2, 3, 21))).shape
+    (2, 16, 9)
+    """
 
     _dims = 1
 
 
+@ops.documented(_FILTERS, F.conv2d, _CONV, **RANKS[2])
 class Conv2d(_Conv):
-    """Convolve ``(N, C, H, W)`` or ``(C, H, W)`` input with learned filters.
-
-    See ``F.conv2d`` for the arguments. ``padding_mode`` is ``"zeros"`` or a mode of ``F.pad``:
-    ``"reflect"``, ``"replicate"`` or ``"circular"``.
+    """Slide learned filters over ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
     >>> import jax.numpy as jnp
-    >>> Conv2d(3, 16, 5, padding="same")(jnp.ones((2, 3, 8, 8))).shape
+    >>> import nnfront as nn
+    >>> nn.Conv2d(3, 16, 5, padding="same")(jnp.ones((2, 3, 8, 8))).shape
     (2, 16, 8, 8)
     """
 
     _dims = 2
 
 
+@ops.documented(_FILTERS, F.conv3d, _CONV, **RANKS[3])
 class Conv3d(_Conv):
-    """Convolve ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input. See ``Conv2d``."""
+    """Slide learned filters over ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
 
     _dims = 3
 
 
+@ops.documented(_FILTERS, F.conv_transpose1d, _CONV_TRANSPOSE, **RANKS[1])
 class ConvTranspose1d(_ConvTranspose):
-    """The transpose of ``Conv1d``; see ``ConvTranspose2d``."""
+    """The transpose of ``Conv1d``, which learns to enlarge its input."""
 
     _dims = 1
 
 
+@ops.documented(_FILTERS, F.conv_transpose2d, _CONV_TRANSPOSE, **RANKS[2])
 class ConvTranspose2d(_ConvTranspose):
-    """The transpose of ``Conv2d``, a learned upsampling. See ``F.conv_transpose2d``.
-
-    A strided convolution maps several sizes to one; ``output_size`` says which to return to.
+    """The transpose of ``Conv2d``, which learns to enlarge its input.
 
     >>> import jax.numpy as jnp
-    >>> ConvTranspose2d(3, 1, 3, stride=2)(jnp.ones((3, 4, 4)), output_size=(9, 10)).shape
+    >>> import nnfront as nn
+    >>> nn.ConvTranspose2d(3, 1, 3, stride=2)(jnp.ones((3, 4, 4)), output_size=(9, 10)).shape
     (1, 9, 10)
     """
 
     _dims = 2
 
 
+@ops.documented(_FILTERS, F.conv_transpose3d, _CONV_TRANSPOSE, **RANKS[3])
 class ConvTranspose3d(_ConvTranspose):
-    """The transpose of ``Conv3d``; see ``ConvTranspose2d``."""
+    """The transpose of ``Conv3d``, which learns to enlarge its input."""
 
     _dims = 3
 
 
-class Unfold(Module):
-    """Lay out each window of an image as a column. See ``F.unfold``."""
+@ops.documented(F.unfold)
+class Unfold(WithSettings):
+    """Lay out each window of an image as a column."""
+
+    _shown = ("kernel_size", "dilation", "padding", "stride")
 
     def __init__(
         self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
@@ -287,12 +333,12 @@ class Unfold(Module):
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
-    def extra_repr(self) -> str:
-        return _window_repr(self)
 
+@ops.documented(F.fold)
+class Fold(WithSettings):
+    """Put the columns of ``Unfold`` back into an image, adding them where they overlap."""
 
-class Fold(Module):
-    """Add the columns of ``Unfold`` back into an image. See ``F.fold``."""
+    _shown = ("output_size", "kernel_size", "dilation", "padding", "stride")
 
     def __init__(
         self,
@@ -313,13 +359,3 @@ class Fold(Module):
         return F.fold(
             input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride
         )
-
-    def extra_repr(self) -> str:
-        return f"output_size={self.output_size}, {_window_repr(self)}"
-
-
-def _window_repr(layer: Fold | Unfold) -> str:
-    return (
-        f"kernel_size={layer.kernel_size}, dilation={layer.dilation}, "
-        f"padding={layer.padding}, stride={layer.stride}"
-    )

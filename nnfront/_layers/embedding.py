@@ -1,15 +1,30 @@
 """Layers that hold a table with a vector for each index."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import jax
 
-from .. import functional as F
-from .. import init
-from .._arrays import ArrayLike, Device, DType, as_array, full
-from .._cells import Parameter
-from .._module import Module
+from .. import functional as F, init
+from .._arrays.convert import ArrayLike, Device, DType, as_array, full
+from .._arrays.find_ops import ops
+from .._cells.cells import Parameter
+from .._module.module import Module
 from ..functional._embedding import refuse_sparse
+from .settings import PLACEMENT
+
+_TABLE = f"""
+Args:
+    num_embeddings: How many rows the table has. The indices run from 0 to one less than this.
+    embedding_dim: The size of each row.
+    _weight: An array to use as the table, in place of random values. See ``from_pretrained``.
+    _freeze: Whether the table is kept from being trained.
+
+Attributes:
+    weight: The table, of shape ``(num_embeddings, embedding_dim)``. It starts with standard
+        normal values, and with zeros in the row ``padding_idx``.
+{PLACEMENT}"""
 
 
 class _Table(Module):
@@ -70,11 +85,13 @@ class _Table(Module):
         return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *settings])
 
 
+@ops.documented(F.embedding, _TABLE)
 class Embedding(_Table):
-    """Look up a learned vector for each index; see ``F.embedding`` for the arguments.
+    """A table with a learned vector for each index, such as each word of a vocabulary.
 
     >>> import jax.numpy as jnp
-    >>> Embedding(10, 4, padding_idx=0)(jnp.array([[3, 0, 7]])).shape
+    >>> import nnfront as nn
+    >>> nn.Embedding(10, 4, padding_idx=0)(jnp.array([[3, 0, 7]])).shape
     (1, 3, 4)
     """
 
@@ -105,7 +122,14 @@ class Embedding(_Table):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
-        """A layer with ``embeddings`` as its table, which is trained only if not ``freeze``."""
+        """Make a layer that has the given table.
+
+        Args:
+            embeddings: The table, of shape ``(num_embeddings, embedding_dim)``.
+            freeze: Whether the table is kept from being trained.
+            padding_idx: The index of a row that gets no gradient. It keeps its given values.
+            max_norm, norm_type, scale_grad_by_freq, sparse: As in the constructor.
+        """
         return cls._holding(
             embeddings,
             _freeze=freeze,
@@ -117,11 +141,13 @@ class Embedding(_Table):
         )
 
 
+@ops.documented(F.embedding_bag, _TABLE)
 class EmbeddingBag(_Table):
-    """The mean, sum or max of the learned vectors in each bag; see ``F.embedding_bag``.
+    """A table of learned vectors that returns the mean, sum or maximum of each bag of them.
 
     >>> import jax.numpy as jnp
-    >>> EmbeddingBag(10, 4)(jnp.array([3, 0, 7]), offsets=jnp.array([0, 2])).shape
+    >>> import nnfront as nn
+    >>> nn.EmbeddingBag(10, 4)(jnp.array([3, 0, 7]), offsets=jnp.array([0, 2])).shape
     (2, 4)
     """
 
@@ -193,7 +219,14 @@ class EmbeddingBag(_Table):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> Self:
-        """A layer with ``embeddings`` as its table, which is trained only if not ``freeze``."""
+        """Make a layer that has the given table.
+
+        Args:
+            embeddings: The table, of shape ``(num_embeddings, embedding_dim)``.
+            freeze: Whether the table is kept from being trained.
+            max_norm, norm_type, scale_grad_by_freq, mode, sparse: As in the constructor.
+            include_last_offset, padding_idx: As in the constructor.
+        """
         layer = cls._holding(
             embeddings,
             max_norm=max_norm,

@@ -1,16 +1,19 @@
 """Fully connected layers, and the layers that reshape their input."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 
-from .. import functional as F
-from .. import init
-from .._arrays import ArrayLike, Device, DType, as_array, full
-from .._cells import Parameter
-from .._module import Module
+from .. import functional as F, init
+from .._arrays.convert import ArrayLike, Device, DType, as_array, full
+from .._arrays.find_ops import ops
+from .._cells.cells import Parameter
+from .._module.module import Module
+from .settings import PLACEMENT, WithSettings, parameter_if
 
 
 def reset_by_fan_in(weight: Parameter, bias: Parameter | None, fan_in: int) -> None:
@@ -22,7 +25,11 @@ def reset_by_fan_in(weight: Parameter, bias: Parameter | None, fan_in: int) -> N
 
 
 class Identity(Module):
-    """Return the input. It takes any constructor arguments, so that it can replace any layer."""
+    """Return the input as it is. It takes any arguments, so that it can replace any layer.
+
+    Args:
+        *args, **kwargs: Ignored.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -31,11 +38,23 @@ class Identity(Module):
         return input
 
 
+@ops.documented(F.linear, PLACEMENT)
 class Linear(Module):
-    """Map the last axis from ``in_features`` to ``out_features``: ``input @ weight.T + bias``.
+    """A fully connected layer, which maps the last axis by a learned matrix and bias.
+
+    Args:
+        in_features: The size of the input's last axis.
+        out_features: The size of the output's last axis.
+        bias: Whether to learn a bias.
+
+    Attributes:
+        weight: The matrix, of shape ``(out_features, in_features)``. It starts uniform within
+            ``1 / sqrt(in_features)`` of zero.
+        bias: The bias, of shape ``(out_features,)``, which starts in the same range, or ``None``.
 
     >>> import jax.numpy as jnp
-    >>> Linear(3, 2)(jnp.ones((8, 3))).shape
+    >>> import nnfront as nn
+    >>> nn.Linear(3, 2)(jnp.ones((8, 3))).shape
     (8, 2)
     """
 
@@ -51,9 +70,7 @@ class Linear(Module):
         self.in_features = in_features
         self.out_features = out_features
         self.weight = Parameter(full((out_features, in_features), 0, device, dtype))
-        self.register_parameter("bias", None)
-        if bias:
-            self.bias = Parameter(full((out_features,), 0, device, dtype))
+        self.register_parameter("bias", parameter_if(bias, (out_features,), device, dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -70,8 +87,21 @@ class Linear(Module):
         )
 
 
+@ops.documented(F.bilinear, PLACEMENT)
 class Bilinear(Module):
-    """Map two inputs to one output by a learned bilinear form. See ``F.bilinear``."""
+    """Combine two inputs by one learned bilinear form for each output feature.
+
+    Args:
+        in1_features: The size of the first input's last axis.
+        in2_features: The size of the second input's last axis.
+        out_features: The size of the output's last axis.
+        bias: Whether to learn a bias.
+
+    Attributes:
+        weight: The forms, of shape ``(out_features, in1_features, in2_features)``. They start
+            uniform within ``1 / sqrt(in1_features)`` of zero.
+        bias: The bias, of shape ``(out_features,)``, which starts in the same range, or ``None``.
+    """
 
     def __init__(
         self,
@@ -89,9 +119,7 @@ class Bilinear(Module):
         self.in2_features = in2_features
         self.out_features = out_features
         self.weight = Parameter(full((out_features, in1_features, in2_features), 0, device, dtype))
-        self.register_parameter("bias", None)
-        if bias:
-            self.bias = Parameter(full((out_features,), 0, device, dtype))
+        self.register_parameter("bias", parameter_if(bias, (out_features,), device, dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -114,13 +142,20 @@ def _axis(where: str, name: str, dim: int, shape: tuple[int, ...]) -> int:
     return dim % len(shape)
 
 
-class Flatten(Module):
-    """Merge the axes from ``start_dim`` to ``end_dim``, both included, into one.
+class Flatten(WithSettings):
+    """Merge a run of neighbouring axes into one, whose size is the product of theirs.
+
+    Args:
+        start_dim: The first axis to merge. The default leaves the batch axis alone.
+        end_dim: The last axis to merge, which is included.
 
     >>> import jax.numpy as jnp
-    >>> Flatten()(jnp.ones((8, 3, 4, 4))).shape
+    >>> import nnfront as nn
+    >>> nn.Flatten()(jnp.ones((8, 3, 4, 4))).shape
     (8, 48)
     """
+
+    _shown = ("start_dim", "end_dim")
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
@@ -139,12 +174,17 @@ class Flatten(Module):
             )
         return input.reshape(*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])
 
-    def extra_repr(self) -> str:
-        return f"start_dim={self.start_dim}, end_dim={self.end_dim}"
 
+class Unflatten(WithSettings):
+    """Split one axis into several.
 
-class Unflatten(Module):
-    """Split the axis ``dim`` into axes of ``unflattened_size``, in which one size may be -1."""
+    Args:
+        dim: The axis to split.
+        unflattened_size: The sizes of the new axes, as a tuple or list whose product is the old
+            size. One of them may be -1, and is then worked out from the others.
+    """
+
+    _shown = ("dim", "unflattened_size")
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
@@ -170,6 +210,3 @@ class Unflatten(Module):
                 f"{self.unflattened_size}"
             )
         return input.reshape(*input.shape[:axis], *sizes, *input.shape[axis + 1 :])
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}, unflattened_size={self.unflattened_size}"

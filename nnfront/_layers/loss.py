@@ -1,29 +1,41 @@
 """The loss layers. Each holds the settings and weights of its function."""
 
+from __future__ import annotations
+
 import jax
 
 from .. import functional as F
-from .._arrays import ArrayLike
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
 from ..functional._ctc import Lengths
 from .loss_base import Loss, WeightedLoss
 
 
+@ops.documented(F.l1_loss)
 class L1Loss(Loss):
-    """The absolute error. See ``F.l1_loss``."""
+    """The absolute error between predictions and true values."""
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.l1_loss(input, target, reduction=self.reduction)
 
 
+@ops.documented(F.mse_loss)
 class MSELoss(Loss):
-    """The squared error. See ``F.mse_loss``."""
+    """The squared error between predictions and true values.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> nn.MSELoss()(jnp.array([1.0, 3.0]), jnp.zeros(2))
+    Array(5., dtype=float32)
+    """
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.mse_loss(input, target, reduction=self.reduction)
 
 
+@ops.documented(F.smooth_l1_loss)
 class SmoothL1Loss(Loss):
-    """The absolute error, rounded off below ``beta``. See ``F.smooth_l1_loss``."""
+    """The absolute error, rounded off near zero."""
 
     def __init__(
         self,
@@ -39,8 +51,9 @@ class SmoothL1Loss(Loss):
         return F.smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
 
 
+@ops.documented(F.huber_loss)
 class HuberLoss(Loss):
-    """Half the squared error up to ``delta``, and linear beyond. See ``F.huber_loss``."""
+    """A loss that is quadratic for small errors and linear for large ones."""
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
@@ -52,8 +65,15 @@ class HuberLoss(Loss):
         return F.huber_loss(input, target, reduction=self.reduction, delta=self.delta)
 
 
+@ops.documented(F.poisson_nll_loss)
 class PoissonNLLLoss(Loss):
-    """The negative log-likelihood of counts. See ``F.poisson_nll_loss``."""
+    """The negative log-likelihood of counts under a Poisson distribution.
+
+    Call args:
+        log_input, target: The predictions and the observed counts, in shapes that broadcast
+            together. Despite their name, the predictions are plain rates if the layer was made with
+            ``log_input=False``.
+    """
 
     def __init__(
         self,
@@ -80,8 +100,9 @@ class PoissonNLLLoss(Loss):
         )
 
 
+@ops.documented(F.gaussian_nll_loss)
 class GaussianNLLLoss(Loss):
-    """The negative log-likelihood under a normal distribution. See ``F.gaussian_nll_loss``."""
+    """The negative log-likelihood of the targets under normal distributions."""
 
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
@@ -94,8 +115,9 @@ class GaussianNLLLoss(Loss):
         )
 
 
+@ops.documented(F.nll_loss)
 class NLLLoss(WeightedLoss):
-    """Minus the log-probability of each target class. See ``F.nll_loss``."""
+    """Minus the log-probability of each target class."""
 
     def __init__(
         self,
@@ -121,11 +143,13 @@ class NLLLoss(WeightedLoss):
 NLLLoss2d = NLLLoss
 
 
+@ops.documented(F.cross_entropy)
 class CrossEntropyLoss(WeightedLoss):
-    """The cross-entropy of logits with class indices or probabilities. See ``F.cross_entropy``.
+    """The usual loss of a classifier: the cross-entropy of its logits with the true classes.
 
     >>> import jax.numpy as jnp
-    >>> CrossEntropyLoss(reduction="none")(jnp.zeros((8, 10)), jnp.arange(8)).shape
+    >>> import nnfront as nn
+    >>> nn.CrossEntropyLoss(reduction="none")(jnp.zeros((8, 10)), jnp.arange(8)).shape
     (8,)
     """
 
@@ -153,8 +177,9 @@ class CrossEntropyLoss(WeightedLoss):
         )
 
 
+@ops.documented(F.kl_div)
 class KLDivLoss(Loss):
-    """The Kullback-Leibler divergence, given log-probabilities. See ``F.kl_div``."""
+    """The Kullback-Leibler divergence of predicted probabilities from true ones."""
 
     def __init__(
         self,
@@ -170,15 +195,24 @@ class KLDivLoss(Loss):
         return F.kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
 
 
+@ops.documented(F.binary_cross_entropy)
 class BCELoss(WeightedLoss):
-    """The binary cross-entropy of probabilities. See ``F.binary_cross_entropy``."""
+    """The cross-entropy between predicted and true probabilities of a yes."""
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.binary_cross_entropy(input, target, weight=self.weight, reduction=self.reduction)
 
 
+@ops.documented(F.binary_cross_entropy_with_logits)
 class BCEWithLogitsLoss(WeightedLoss):
-    """The binary cross-entropy of logits. See ``F.binary_cross_entropy_with_logits``."""
+    """A sigmoid and ``BCELoss`` in one step, which is accurate for logits of any size.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> loss = nn.BCEWithLogitsLoss()(jnp.zeros(2), jnp.array([1.0, 0.0]))
+    >>> round(float(loss), 4)
+    0.6931
+    """
 
     def __init__(
         self,
@@ -197,15 +231,17 @@ class BCEWithLogitsLoss(WeightedLoss):
         )
 
 
+@ops.documented(F.soft_margin_loss)
 class SoftMarginLoss(Loss):
-    """The logistic loss, for targets of 1 and -1. See ``F.soft_margin_loss``."""
+    """The logistic loss for targets of 1 and -1."""
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.soft_margin_loss(input, target, reduction=self.reduction)
 
 
+@ops.documented(F.multilabel_soft_margin_loss)
 class MultiLabelSoftMarginLoss(WeightedLoss):
-    """The logistic loss, averaged over the classes. See ``F.multilabel_soft_margin_loss``."""
+    """The logistic loss of samples that may each belong to several classes."""
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.multilabel_soft_margin_loss(
@@ -213,8 +249,9 @@ class MultiLabelSoftMarginLoss(WeightedLoss):
         )
 
 
+@ops.documented(F.ctc_loss)
 class CTCLoss(Loss):
-    """The loss of label sequences whose alignment in time is unknown. See ``F.ctc_loss``."""
+    """The loss of label sequences whose alignment in time is unknown."""
 
     def __init__(
         self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False

@@ -1,13 +1,15 @@
 """What the loss layers have in common."""
 
-from .._arrays import ArrayLike
-from .._cells import Buffer
-from .._module import Module
+from __future__ import annotations
+
+from .._arrays.convert import ArrayLike
+from .._cells.cells import Buffer
+from .._module.module import Module
 from ..functional._loss_support import legacy_reduction
 
 
 class Loss(Module):
-    """Holds ``reduction``. Its old spellings, ``size_average`` and ``reduce``, win if given."""
+    """A loss with a ``reduction``. The older ``size_average`` and ``reduce`` win if given."""
 
     def __init__(
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
@@ -17,7 +19,7 @@ class Loss(Module):
 
 
 class WeightedLoss(Loss):
-    """Also holds ``weight``, as a buffer."""
+    """A loss that also has a ``weight``, as a buffer."""
 
     weight: Buffer | None
 

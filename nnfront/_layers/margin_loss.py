@@ -1,16 +1,20 @@
 """Hinge losses, which ask that scores or distances lie a margin apart."""
 
+from __future__ import annotations
+
 import jax
 
 from .. import functional as F
-from .._arrays import ArrayLike
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
 from ..functional._margin_loss import Distance, check_triplet_margin
 from .distance import PairwiseDistance
 from .loss_base import Loss, WeightedLoss
 
 
+@ops.documented(F.multi_margin_loss)
 class MultiMarginLoss(WeightedLoss):
-    """The hinge loss for one class among many. See ``F.multi_margin_loss``."""
+    """The hinge loss of samples that each belong to one of many classes."""
 
     def __init__(
         self,
@@ -42,15 +46,17 @@ class MultiMarginLoss(WeightedLoss):
         )
 
 
+@ops.documented(F.multilabel_margin_loss)
 class MultiLabelMarginLoss(Loss):
-    """The hinge loss for several labels a sample. See ``F.multilabel_margin_loss``."""
+    """The hinge loss of samples that may each belong to several classes."""
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.multilabel_margin_loss(input, target, reduction=self.reduction)
 
 
+@ops.documented(F.hinge_embedding_loss)
 class HingeEmbeddingLoss(Loss):
-    """Shrinks distances labelled 1, and grows those labelled -1. See ``F.hinge_embedding_loss``."""
+    """A loss that shrinks the distances of like pairs, and grows those of unlike pairs."""
 
     def __init__(
         self,
@@ -66,11 +72,8 @@ class HingeEmbeddingLoss(Loss):
         return F.hinge_embedding_loss(input, target, margin=self.margin, reduction=self.reduction)
 
 
-class MarginRankingLoss(Loss):
-    """Ranks ``input1`` above ``input2``, or below for a target of -1.
-
-    See ``F.margin_ranking_loss``.
-    """
+class _PairLoss(Loss):
+    """A loss on two inputs, whose margin is 0 by default."""
 
     def __init__(
         self,
@@ -81,6 +84,11 @@ class MarginRankingLoss(Loss):
     ) -> None:
         super().__init__(size_average, reduce, reduction)
         self.margin = margin
+
+
+@ops.documented(F.margin_ranking_loss)
+class MarginRankingLoss(_PairLoss):
+    """A loss that asks one score of each pair to be above the other."""
 
     def forward(self, input1: ArrayLike, input2: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.margin_ranking_loss(
@@ -88,18 +96,9 @@ class MarginRankingLoss(Loss):
         )
 
 
-class CosineEmbeddingLoss(Loss):
-    """Aligns pairs labelled 1, and parts those labelled -1. See ``F.cosine_embedding_loss``."""
-
-    def __init__(
-        self,
-        margin: float = 0.0,
-        size_average: bool | None = None,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-    ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        self.margin = margin
+@ops.documented(F.cosine_embedding_loss)
+class CosineEmbeddingLoss(_PairLoss):
+    """A loss that aligns like pairs of vectors, and turns unlike pairs apart."""
 
     def forward(self, input1: ArrayLike, input2: ArrayLike, target: ArrayLike) -> jax.Array:
         return F.cosine_embedding_loss(
@@ -107,11 +106,9 @@ class CosineEmbeddingLoss(Loss):
         )
 
 
+@ops.documented(F.triplet_margin_loss)
 class TripletMarginLoss(Loss):
-    """Puts each anchor nearer to its positive than to its negative.
-
-    See ``F.triplet_margin_loss``.
-    """
+    """A loss that puts each anchor nearer to its positive than to its negative."""
 
     def __init__(
         self,
@@ -143,11 +140,9 @@ class TripletMarginLoss(Loss):
         )
 
 
+@ops.documented(F.triplet_margin_with_distance_loss)
 class TripletMarginWithDistanceLoss(Loss):
-    """``TripletMarginLoss`` with any function or module as the distance.
-
-    See ``F.triplet_margin_with_distance_loss``.
-    """
+    """``TripletMarginLoss`` with a distance of your own."""
 
     def __init__(
         self,

@@ -1,29 +1,44 @@
 """The layer that holds the projections of multi-head attention."""
 
+from __future__ import annotations
+
 import jax
 
-from .. import functional as F
-from .. import init
-from .._arrays import ArrayLike, Device, DType, as_array, full
-from .._cells import Parameter
-from .._module import Module
+from .. import functional as F, init
+from .._arrays.convert import ArrayLike, Device, DType, as_array
+from .._arrays.find_ops import ops
+from .._module.module import Module
 from ..functional._attention import check_heads
 from .linear import Linear
+from .settings import PLACEMENT, parameter_if
 
 
 class NonDynamicallyQuantizableLinear(Linear):
     """A plain ``Linear``, under the name that torch prints and pickles for ``out_proj``."""
 
 
+@ops.documented(F.multi_head_attention_forward, PLACEMENT)
 class MultiheadAttention(Module):
-    """Attention with ``num_heads`` heads, each on its own slice of ``embed_dim`` features.
+    """Attention with several heads, and the learned projections before and after it.
 
-    ``kdim`` and ``vdim`` are the features of keys and values, ``embed_dim`` by default.
-    ``add_bias_kv`` appends a learned key and value, and ``add_zero_attn`` a pair of zeros.
+    Args:
+        embed_dim: The number E of features in the queries and in the output.
+        dropout: The probability with which an attention weight is dropped in training.
+        bias: Whether the projections of the inputs and of the output learn biases.
+        add_bias_kv: Whether to append a learned key and value after the projection.
+        kdim: The number of features in the keys, which is ``embed_dim`` by default.
+        vdim: The number of features in the values, which is ``embed_dim`` by default.
+        batch_first: Whether the batch is the first axis of the inputs and the output, rather than
+            the second. The masks and the weights are not affected.
+        query: An array of shape ``(L, N, E)``, or ``(N, L, E)`` with ``batch_first``.
+        key: An array of shape ``(S, N, kdim)``, or ``(N, S, kdim)`` with ``batch_first``.
+        value: An array of shape ``(S, N, vdim)``, or ``(N, S, vdim)`` with ``batch_first``. For
+            self-attention, pass one array as all three.
 
     >>> import jax.numpy as jnp
+    >>> import nnfront as nn
     >>> query, memory = jnp.ones((2, 5, 8)), jnp.ones((2, 7, 8))
-    >>> output, weights = MultiheadAttention(8, 4, batch_first=True)(query, memory, memory)
+    >>> output, weights = nn.MultiheadAttention(8, 4, batch_first=True)(query, memory, memory)
     >>> output.shape, weights.shape
     ((2, 5, 8), (2, 5, 7))
     """
@@ -55,8 +70,7 @@ class MultiheadAttention(Module):
         self._qkv_same_embed_dim = stacked = self.kdim == self.vdim == embed_dim
 
         def add(name: str, is_present: bool, *shape: int) -> None:
-            parameter = Parameter(full(shape, 0, device, dtype)) if is_present else None
-            self.register_parameter(name, parameter)
+            self.register_parameter(name, parameter_if(is_present, shape, device, dtype))
 
         add("in_proj_weight", stacked, 3 * embed_dim, embed_dim)
         add("q_proj_weight", not stacked, embed_dim, embed_dim)
@@ -70,7 +84,8 @@ class MultiheadAttention(Module):
 
     def _reset_parameters(self) -> None:
         separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        for weight in (self.in_proj_weight,) if self._qkv_same_embed_dim else separate:
+        weights = (self.in_proj_weight,) if self._qkv_same_embed_dim else separate
+        for weight in weights:
             init.xavier_uniform_(weight)
         if self.in_proj_bias is not None:
             init.zeros_(self.in_proj_bias)
@@ -90,20 +105,13 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[jax.Array, jax.Array | None]:
-        """Return the output, and the ``(batch, L, S)`` weights of L queries on S keys, or None.
-
-        ``key_padding_mask`` is ``(batch, S)``, and ``attn_mask`` is ``(L, S)`` or
-        ``(batch * num_heads, L, S)``. A boolean mask is True where a key is **hidden**, and a
-        float mask is added to the scores. ``is_causal`` promises that ``attn_mask`` is causal.
-
-        As in torch, a query with no key left gives NaN with ``need_weights``, and else attends
-        to nothing. Without ``average_attn_weights``, the weights have an axis for the heads.
-        """
-        query, key, value = (self._swap_batch(as_array(x)) for x in (query, key, value))
+        """Return the output and the attention weights. The class explains the arguments."""
+        # Inputs that are one array stay so, and are projected in one product.
+        swapped = {id(x): self._swap_batch(as_array(x)) for x in (query, key, value)}
         output, weights = F.multi_head_attention_forward(
-            query,
-            key,
-            value,
+            swapped[id(query)],
+            swapped[id(key)],
+            swapped[id(value)],
             self.embed_dim,
             self.num_heads,
             self.in_proj_weight,

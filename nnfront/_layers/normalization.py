@@ -1,17 +1,30 @@
 """Normalisation layers."""
 
+from __future__ import annotations
+
 import jax
 
 from .. import functional as F
-from .._arrays import ArrayLike, Device, DType, as_array
-from .._module import Module
-from .._ops import ops
+from .._arrays.convert import ArrayLike, Device, DType, as_array
+from .._arrays.find_ops import ops
+from .._module.module import Module
 from ..functional._normalization import Shape, as_shape, check_groups
-from .batch_norm import AffineNorm
+from .batch_norm import PER_CHANNEL, AffineNorm
+from .settings import PLACEMENT
 
 
+@ops.documented(PER_CHANNEL, F.group_norm)
 class GroupNorm(AffineNorm):
-    """Standardise each of ``num_groups`` groups of channels in each sample of ``(N, C, ...)``."""
+    """Standardise groups of channels in each sample, then scale and shift each channel.
+
+    Args:
+        num_channels: The number C of channels in the input.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> nn.GroupNorm(num_groups=2, num_channels=6)(jnp.ones((8, 6, 4, 4))).shape
+    (8, 6, 4, 4)
+    """
 
     def __init__(
         self,
@@ -43,10 +56,18 @@ class GroupNorm(AffineNorm):
         )
 
 
+@ops.documented(F.layer_norm, PLACEMENT)
 class LayerNorm(AffineNorm):
-    """Standardise over the last axes, whose sizes are ``normalized_shape``; then scale and shift.
+    """Standardise over the last axes, then scale and shift each element.
 
-    >>> LayerNorm(8)(jax.numpy.ones((2, 5, 8))).shape
+    Args:
+        elementwise_affine: Whether to learn a ``weight`` and a ``bias`` of shape
+            ``normalized_shape``, which start at 1 and 0.
+        bias: Pass ``False`` to learn the ``weight`` alone.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> nn.LayerNorm(8)(jnp.ones((2, 5, 8))).shape
     (2, 5, 8)
     """
 
@@ -76,8 +97,15 @@ class LayerNorm(AffineNorm):
         )
 
 
+@ops.documented(F.rms_norm, PLACEMENT)
 class RMSNorm(AffineNorm):
-    """Divide by the root mean square over the last axes, of sizes ``normalized_shape``; scale."""
+    """Divide by the root mean square over the last axes, then scale each element.
+
+    Args:
+        elementwise_affine: Whether to learn a ``weight`` of shape ``normalized_shape``, which
+            starts at 1.
+        x: The input, of shape ``(..., *normalized_shape)``. The result has the same shape.
+    """
 
     def __init__(
         self,
@@ -115,18 +143,23 @@ class _ResponseNorm(Module):
         return f"{self.size}, alpha={self.alpha}, beta={self.beta}, k={self.k}"
 
 
+@ops.documented(F.local_response_norm)
 class LocalResponseNorm(_ResponseNorm):
-    """``input / (k + alpha * m) ** beta``, with ``m`` the mean square of ``size`` channels."""
+    """Damp each element by the activity of the neighbouring channels at its position."""
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
+@ops.documented(F.local_response_norm)
 class CrossMapLRN2d(_ResponseNorm):
-    """The older ``LocalResponseNorm``, for ``(N, C, H, W)`` arrays only.
+    """The older form of ``LocalResponseNorm``, for images only.
 
     It gives torch's numbers, so that old models behave as they did: the first channel counts in
     every window, and the gradient is only approximate. Use ``LocalResponseNorm`` in new code.
+
+    Args:
+        input: An array of shape ``(N, C, H, W)``. The result has the same shape.
     """
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> None:

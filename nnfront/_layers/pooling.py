@@ -1,11 +1,13 @@
 """Pooling layers."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from .. import functional as F
-from .._arrays import ArrayLike
-from .._ops import ops
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
 from ..functional._avg_pooling import OptionalSizes
 from ..functional._conv import Sizes
 from ..functional._max_pooling import Ratios, as_ratios
@@ -43,33 +45,29 @@ class _MaxPoolNd(_Pool):
         return self._pool(input, *window, self.ceil_mode, self.return_indices)
 
 
+@ops.documented(F.max_pool1d)
 class MaxPool1d(_MaxPoolNd):
-    """Take the maximum of each window of ``(N, C, L)`` or ``(C, L)`` input.
-
-    See ``functional.max_pool2d`` for the arguments.
-    """
+    """Take the maximum of each window of ``(N, C, L)`` or ``(C, L)`` input."""
 
     _pool = staticmethod(F.max_pool1d)
 
 
+@ops.documented(F.max_pool2d)
 class MaxPool2d(_MaxPoolNd):
     """Take the maximum of each window of ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
-    See ``functional.max_pool2d`` for the arguments.
-
     >>> import jax.numpy as jnp
-    >>> MaxPool2d(3, stride=2, padding=1)(jnp.ones((1, 3, 8, 8))).shape
+    >>> import nnfront as nn
+    >>> nn.MaxPool2d(3, stride=2, padding=1)(jnp.ones((1, 3, 8, 8))).shape
     (1, 3, 4, 4)
     """
 
     _pool = staticmethod(F.max_pool2d)
 
 
+@ops.documented(F.max_pool3d)
 class MaxPool3d(_MaxPoolNd):
-    """Take the maximum of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See ``functional.max_pool2d`` for the arguments.
-    """
+    """Take the maximum of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
 
     _pool = staticmethod(F.max_pool3d)
 
@@ -91,41 +89,33 @@ class _MaxUnpoolNd(_Pool):
         return self._pool(input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
+@ops.documented(F.max_unpool1d)
 class MaxUnpool1d(_MaxUnpoolNd):
-    """Put the maxima of ``MaxPool1d`` back in place, among zeros.
-
-    See ``functional.max_unpool2d`` for the arguments.
-    """
+    """Put the maxima of ``MaxPool1d`` back in their places, among zeros."""
 
     _pool = staticmethod(F.max_unpool1d)
     _dims = 1
 
 
+@ops.documented(F.max_unpool2d)
 class MaxUnpool2d(_MaxUnpoolNd):
-    """Put the maxima of ``MaxPool2d`` back in place, among zeros.
-
-    See ``functional.max_unpool2d`` for the arguments.
-    """
+    """Put the maxima of ``MaxPool2d`` back in their places, among zeros."""
 
     _pool = staticmethod(F.max_unpool2d)
     _dims = 2
 
 
+@ops.documented(F.max_unpool3d)
 class MaxUnpool3d(_MaxUnpoolNd):
-    """Put the maxima of ``MaxPool3d`` back in place, among zeros.
-
-    See ``functional.max_unpool2d`` for the arguments.
-    """
+    """Put the maxima of ``MaxPool3d`` back in their places, among zeros."""
 
     _pool = staticmethod(F.max_unpool3d)
     _dims = 3
 
 
+@ops.documented(F.avg_pool1d)
 class AvgPool1d(_Pool):
-    """Average each window of ``(N, C, L)`` or ``(C, L)`` input.
-
-    See ``functional.avg_pool2d`` for the arguments.
-    """
+    """Average each window of ``(N, C, L)`` or ``(C, L)`` input."""
 
     _shown = ("kernel_size", "stride", "padding")
 
@@ -175,24 +165,22 @@ class _AvgPoolNd(_Pool):
         return self._pool(input, *window, self.count_include_pad, self.divisor_override)
 
 
+@ops.documented(F.avg_pool2d)
 class AvgPool2d(_AvgPoolNd):
     """Average each window of ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
-    See ``functional.avg_pool2d`` for the arguments.
-
     >>> import jax.numpy as jnp
-    >>> AvgPool2d(2)(jnp.ones((1, 3, 8, 8))).shape
+    >>> import nnfront as nn
+    >>> nn.AvgPool2d(2)(jnp.ones((1, 3, 8, 8))).shape
     (1, 3, 4, 4)
     """
 
     _pool = staticmethod(F.avg_pool2d)
 
 
+@ops.documented(F.avg_pool3d)
 class AvgPool3d(_AvgPoolNd):
-    """Average each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See ``functional.avg_pool2d`` for the arguments.
-    """
+    """Average each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
 
     _pool = staticmethod(F.avg_pool3d)
 
@@ -234,21 +222,17 @@ class _FractionalMaxPoolNd(_Pool):
         return self._pool(input, *sizes, self.return_indices, self._random_samples)
 
 
+@ops.documented(F.fractional_max_pool2d)
 class FractionalMaxPool2d(_FractionalMaxPoolNd):
-    """Take maxima of randomly spaced windows of ``(N, C, H, W)`` or ``(C, H, W)`` input.
-
-    See ``functional.fractional_max_pool2d`` for the arguments.
-    """
+    """Take maxima of randomly spaced windows of ``(N, C, H, W)`` or ``(C, H, W)`` input."""
 
     _pool = staticmethod(F.fractional_max_pool2d)
     _dims = 2
 
 
+@ops.documented(F.fractional_max_pool3d)
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
-    """Take maxima of randomly spaced windows of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See ``functional.fractional_max_pool2d`` for the arguments.
-    """
+    """Take maxima of randomly spaced windows of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
 
     _pool = staticmethod(F.fractional_max_pool3d)
     _dims = 3
@@ -274,29 +258,23 @@ class _LPPoolNd(_Pool):
         return self._pool(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
 
 
+@ops.documented(F.lp_pool1d)
 class LPPool1d(_LPPoolNd):
-    """Take a norm of each window of ``(N, C, L)`` or ``(C, L)`` input.
-
-    See ``functional.lp_pool2d`` for the arguments.
-    """
+    """Take a norm of each window of ``(N, C, L)`` or ``(C, L)`` input."""
 
     _pool = staticmethod(F.lp_pool1d)
 
 
+@ops.documented(F.lp_pool2d)
 class LPPool2d(_LPPoolNd):
-    """Take a norm of each window of ``(N, C, H, W)`` or ``(C, H, W)`` input.
-
-    See ``functional.lp_pool2d`` for the arguments.
-    """
+    """Take a norm of each window of ``(N, C, H, W)`` or ``(C, H, W)`` input."""
 
     _pool = staticmethod(F.lp_pool2d)
 
 
+@ops.documented(F.lp_pool3d)
 class LPPool3d(_LPPoolNd):
-    """Take a norm of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See ``functional.lp_pool2d`` for the arguments.
-    """
+    """Take a norm of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
 
     _pool = staticmethod(F.lp_pool3d)
 
@@ -313,29 +291,23 @@ class _AdaptiveMaxPoolNd(_Pool):
         return self._pool(input, self.output_size, self.return_indices)
 
 
+@ops.documented(F.adaptive_max_pool1d)
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
-    """Bring ``(N, C, L)`` or ``(C, L)`` input to ``output_size`` by maxima.
-
-    See ``functional.adaptive_max_pool2d`` for the arguments.
-    """
+    """Bring ``(N, C, L)`` or ``(C, L)`` input to a given size by taking maxima."""
 
     _pool = staticmethod(F.adaptive_max_pool1d)
 
 
+@ops.documented(F.adaptive_max_pool2d)
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
-    """Bring ``(N, C, H, W)`` or ``(C, H, W)`` input to ``output_size`` by maxima.
-
-    See ``functional.adaptive_max_pool2d`` for the arguments.
-    """
+    """Bring ``(N, C, H, W)`` or ``(C, H, W)`` input to a given size by taking maxima."""
 
     _pool = staticmethod(F.adaptive_max_pool2d)
 
 
+@ops.documented(F.adaptive_max_pool3d)
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
-    """Bring ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to ``output_size`` by maxima.
-
-    See ``functional.adaptive_max_pool2d`` for the arguments.
-    """
+    """Bring ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to a given size by taking maxima."""
 
     _pool = staticmethod(F.adaptive_max_pool3d)
 
@@ -351,32 +323,28 @@ class _AdaptiveAvgPoolNd(_Pool):
         return self._pool(input, self.output_size)
 
 
+@ops.documented(F.adaptive_avg_pool1d)
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
-    """Average ``(N, C, L)`` or ``(C, L)`` input to ``output_size``.
-
-    See ``functional.adaptive_avg_pool2d`` for the arguments.
-    """
+    """Bring ``(N, C, L)`` or ``(C, L)`` input to a given size by averaging."""
 
     _pool = staticmethod(F.adaptive_avg_pool1d)
 
 
+@ops.documented(F.adaptive_avg_pool2d)
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
-    """Average ``(N, C, H, W)`` or ``(C, H, W)`` input to ``output_size``.
-
-    See ``functional.adaptive_avg_pool2d`` for the arguments.
+    """Bring ``(N, C, H, W)`` or ``(C, H, W)`` input to a given size by averaging.
 
     >>> import jax.numpy as jnp
-    >>> AdaptiveAvgPool2d(1)(jnp.ones((8, 512, 7, 7))).shape
+    >>> import nnfront as nn
+    >>> nn.AdaptiveAvgPool2d(1)(jnp.ones((8, 512, 7, 7))).shape
     (8, 512, 1, 1)
     """
 
     _pool = staticmethod(F.adaptive_avg_pool2d)
 
 
+@ops.documented(F.adaptive_avg_pool3d)
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
-    """Average ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to ``output_size``.
-
-    See ``functional.adaptive_avg_pool2d`` for the arguments.
-    """
+    """Bring ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to a given size by averaging."""
 
     _pool = staticmethod(F.adaptive_avg_pool3d)

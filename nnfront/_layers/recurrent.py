@@ -1,18 +1,23 @@
 """Recurrent layers, and the cells that make one step of each."""
 
+from __future__ import annotations
+
 import math
 import numbers
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 
 from .. import init
-from .._arrays import ArrayLike, Device, DType, as_array, as_optional_array, full
-from .._cells import Parameter
-from .._module import Module
-from .._packed import PackedSequence
+from .._arrays.convert import ArrayLike, Device, DType, as_array, as_optional_array, full
+from .._arrays.find_ops import ops
+from .._arrays.packed import PackedSequence
+from .._cells.cells import Parameter
+from .._module.module import Module
 from ..functional._recurrent import GATE_COUNTS, Weights, recurrent_cell, recurrent_layers
+from . import recurrent_texts as texts
+from .settings import parameter_if
 
 
 def _reset(module: Module, hidden_size: int) -> None:
@@ -34,10 +39,12 @@ def _describe(module: Module, **defaults: Any) -> str:
     return ", ".join([str(module.input_size), str(module.hidden_size), *changed])
 
 
+@ops.documented(texts.LAYERS, state="an array, or for an LSTM two,")
 class RNNBase(Module):
-    """What ``RNN``, ``LSTM`` and ``GRU`` share. Compile time does not grow with the sequence.
+    """The base class of ``RNN``, ``LSTM`` and ``GRU``.
 
-    ``mode`` is ``"RNN_TANH"``, ``"RNN_RELU"``, ``"LSTM"`` or ``"GRU"``.
+    Args:
+        mode: The kind of step: ``"RNN_TANH"``, ``"RNN_RELU"``, ``"LSTM"`` or ``"GRU"``.
     """
 
     def __init__(
@@ -140,11 +147,7 @@ class RNNBase(Module):
         """Do nothing: XLA chooses the weights' layout in memory."""
 
     def forward(self, input: ArrayLike | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
-        """Return the last layer's output at every step, and the final state of every layer.
-
-        ``input`` is ``(steps, batch, input_size)``, ``(steps, input_size)`` or packed. A state is
-        ``(num_layers * directions, batch, size)``, also with ``batch_first``. It starts at zero.
-        """
+        """Return the last layer's output at every step, and the final state of every layer."""
 
         def read(names: dict[str, str]) -> Weights:
             # By name on each call, so that a replaced or computed weight is seen.
@@ -168,8 +171,9 @@ class RNNBase(Module):
         )
 
 
+@ops.documented(texts.ELMAN_STEP, texts.LAYERS, state="an array")
 class RNN(RNNBase):
-    """Elman layers: ``h = nonlinearity(W_ih x + b_ih + W_hh h + b_hh)``. Returns ``output, h``."""
+    """Plain (Elman) recurrent layers, which run over a whole sequence."""
 
     def __init__(
         self,
@@ -189,13 +193,13 @@ class RNN(RNNBase):
         self.nonlinearity = nonlinearity
 
 
+@ops.documented(texts.LSTM_STEP, texts.LAYERS, state="a pair ``(h, c)``, each")
 class LSTM(RNNBase):
-    """Long short-term memory layers. The state is a pair, so it returns ``output, (h, c)``.
-
-    With ``proj_size``, a further matrix maps ``h`` down to that size.
+    """Long short-term memory layers, which run over a whole sequence.
 
     >>> import jax.numpy as jnp
-    >>> output, (h, c) = LSTM(3, 4, bidirectional=True)(jnp.ones((7, 5, 3)))
+    >>> import nnfront as nn
+    >>> output, (h, c) = nn.LSTM(3, 4, bidirectional=True)(jnp.ones((7, 5, 3)))
     >>> output.shape, h.shape
     ((7, 5, 8), (2, 5, 4))
     """
@@ -217,8 +221,16 @@ class LSTM(RNNBase):
         super().__init__("LSTM", *settings, proj_size, device, dtype)
 
 
+@ops.documented(texts.GRU_STEP, texts.LAYERS, state="an array")
 class GRU(RNNBase):
-    """Gated recurrent layers, whose reset gate acts after ``W_hh``. Returns ``output, h``."""
+    """Layers of gated recurrent units, which run over a whole sequence.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront as nn
+    >>> output, h = nn.GRU(3, 4, batch_first=True)(jnp.ones((5, 7, 3)))
+    >>> output.shape, h.shape
+    ((5, 7, 4), (1, 5, 4))
+    """
 
     def __init__(
         self,
@@ -236,10 +248,14 @@ class GRU(RNNBase):
         super().__init__("GRU", *settings, 0, device, dtype)
 
 
+@ops.documented(texts.SIZES)
 class RNNCellBase(Module):
-    """The weights of a cell with ``num_chunks`` gates.
+    """The base class of ``RNNCell``, ``LSTMCell`` and ``GRUCell``, which holds their weights.
 
     A cell takes ``(batch, input_size)`` or ``(input_size,)``, and a state that is zero by default.
+
+    Args:
+        num_chunks: How many gates there are. The weights have ``num_chunks * hidden_size`` rows.
     """
 
     def __init__(
@@ -259,8 +275,7 @@ class RNNCellBase(Module):
         self.weight_ih = Parameter(full((gate_rows, input_size), 0, device, dtype))
         self.weight_hh = Parameter(full((gate_rows, hidden_size), 0, device, dtype))
         for name in ("bias_ih", "bias_hh"):
-            parameter = Parameter(full((gate_rows,), 0, device, dtype)) if bias else None
-            self.register_parameter(name, parameter)
+            self.register_parameter(name, parameter_if(bias, gate_rows, device, dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -276,6 +291,7 @@ class RNNCellBase(Module):
         return _describe(self, bias=True, nonlinearity="tanh")
 
 
+@ops.documented(texts.ELMAN_STEP, texts.CELL, state="an array")
 class RNNCell(RNNCellBase):
     """One step of an ``RNN``."""
 
@@ -296,8 +312,8 @@ class RNNCell(RNNCellBase):
         return h
 
 
-class LSTMCell(RNNCellBase):
-    """One step of an ``LSTM``, from one pair ``(h, c)`` to the next."""
+class _GatedCell(RNNCellBase):
+    _mode: ClassVar[str]
 
     def __init__(
         self,
@@ -307,28 +323,28 @@ class LSTMCell(RNNCellBase):
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(input_size, hidden_size, bias, 4, device, dtype)
+        super().__init__(input_size, hidden_size, bias, GATE_COUNTS[self._mode], device, dtype)
+
+
+@ops.documented(texts.LSTM_STEP, texts.CELL, state="a pair ``(h, c)``, each")
+class LSTMCell(_GatedCell):
+    """One step of an ``LSTM``."""
+
+    _mode = "LSTM"
 
     def forward(
         self, input: ArrayLike, hx: tuple[ArrayLike, ArrayLike] | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        h, c = self._step("LSTM", input, hx)
+        h, c = self._step(self._mode, input, hx)
         return h, c
 
 
-class GRUCell(RNNCellBase):
+@ops.documented(texts.GRU_STEP, texts.CELL, state="an array")
+class GRUCell(_GatedCell):
     """One step of a ``GRU``."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Device = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__(input_size, hidden_size, bias, 3, device, dtype)
+    _mode = "GRU"
 
     def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> jax.Array:
-        h: jax.Array = self._step("GRU", input, hx)
+        h: jax.Array = self._step(self._mode, input, hx)
         return h

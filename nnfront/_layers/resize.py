@@ -1,20 +1,31 @@
 """Layers that resize images, or move pixels between space and channels."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax
 
 from .. import functional as F
-from .._arrays import ArrayLike
-from .._module import Module
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
+from .._module.module import Module
 from ..functional._resize import ScaleFactor, Size
+from .settings import WithSettings
 
 
+@ops.documented(F.interpolate)
 class Upsample(Module):
-    """Resize ``(N, C, *spatial)`` to ``size`` or by ``scale_factor``; see ``F.interpolate``.
+    """Resize a batch of signals, images or volumes to ``size``, or by ``scale_factor``.
+
+    Args:
+        mode: ``"nearest"``, ``"nearest-exact"`` (which measures from the pixels' centres) or
+            ``"area"`` (which averages) for any input; ``"linear"`` for one spatial axis;
+            ``"bilinear"`` or ``"bicubic"`` for two; ``"trilinear"`` for three.
 
     >>> import jax.numpy as jnp
-    >>> Upsample(scale_factor=1.5, mode="bilinear")(jnp.ones((1, 3, 4, 6))).shape
+    >>> import nnfront as nn
+    >>> nn.Upsample(scale_factor=1.5, mode="bilinear")(jnp.ones((1, 3, 4, 6))).shape
     (1, 3, 6, 9)
     """
 
@@ -54,22 +65,27 @@ class Upsample(Module):
         return f"scale_factor={self.scale_factor}, mode={self.mode!r}"
 
 
+@ops.documented(F.upsample_nearest)
 class UpsamplingNearest2d(Upsample):
-    """``Upsample`` with ``mode="nearest"``."""
+    """Resize images, as ``Upsample`` does with ``mode="nearest"``."""
 
     def __init__(self, size: Size = None, scale_factor: ScaleFactor = None) -> None:
         super().__init__(size, scale_factor, "nearest")
 
 
+@ops.documented(F.upsample_bilinear)
 class UpsamplingBilinear2d(Upsample):
-    """``Upsample`` with ``mode="bilinear"`` and ``align_corners=True``."""
+    """Resize images, as ``Upsample`` does with ``mode="bilinear", align_corners=True``."""
 
     def __init__(self, size: Size = None, scale_factor: ScaleFactor = None) -> None:
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 
-class PixelShuffle(Module):
-    """Turn ``(..., C * r * r, H, W)`` into ``(..., C, H * r, W * r)``, with r the factor."""
+@ops.documented(F.pixel_shuffle)
+class PixelShuffle(WithSettings):
+    """Enlarge an image by moving its channels into blocks of pixels."""
+
+    _shown = ("upscale_factor",)
 
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
@@ -78,12 +94,12 @@ class PixelShuffle(Module):
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.pixel_shuffle(input, self.upscale_factor)
 
-    def extra_repr(self) -> str:
-        return f"upscale_factor={self.upscale_factor}"
 
+@ops.documented(F.pixel_unshuffle)
+class PixelUnshuffle(WithSettings):
+    """Shrink an image by moving blocks of pixels into channels, which undoes ``PixelShuffle``."""
 
-class PixelUnshuffle(Module):
-    """Turn ``(..., C, H * r, W * r)`` into ``(..., C * r * r, H, W)``, with r the factor."""
+    _shown = ("downscale_factor",)
 
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()
@@ -92,12 +108,12 @@ class PixelUnshuffle(Module):
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.pixel_unshuffle(input, self.downscale_factor)
 
-    def extra_repr(self) -> str:
-        return f"downscale_factor={self.downscale_factor}"
 
+@ops.documented(F.channel_shuffle)
+class ChannelShuffle(WithSettings):
+    """Split the channels into groups, and interleave those groups."""
 
-class ChannelShuffle(Module):
-    """Split the channels of ``(N, C, ...)`` into ``groups``, and interleave those."""
+    _shown = ("groups",)
 
     def __init__(self, groups: int) -> None:
         super().__init__()
@@ -105,6 +121,3 @@ class ChannelShuffle(Module):
 
     def forward(self, input: ArrayLike) -> jax.Array:
         return F.channel_shuffle(input, self.groups)
-
-    def extra_repr(self) -> str:
-        return f"groups={self.groups}"

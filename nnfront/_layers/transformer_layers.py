@@ -1,17 +1,21 @@
 """One layer of a transformer's encoder, and one of its decoder."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
 import jax
 
 from .. import functional as F
-from .._arrays import ArrayLike, Device, DType, as_array
-from .._module import Module
+from .._arrays.convert import ArrayLike, Device, DType, as_array
+from .._arrays.find_ops import ops
+from .._module.module import Module
 from .dropout import Dropout
 from .linear import Linear
 from .multihead import MultiheadAttention
 from .normalization import LayerNorm
+from .transformer_texts import SEQUENCES, SETTINGS
 
 Activation: TypeAlias = str | Callable[[jax.Array], jax.Array]
 
@@ -84,14 +88,21 @@ def _attend(attention: Module, x: Any, memory: Any, mask: Any, padding: Any, cau
     return output
 
 
+@ops.documented(SETTINGS, SEQUENCES, result="src")
 class TransformerEncoderLayer(_TransformerLayer):
     """Self-attention and a feed-forward net, each added to its own input.
 
-    A ``LayerNorm`` follows each sum or, with ``norm_first``, precedes each block. The masks are
-    those of ``MultiheadAttention``.
+    This is one layer of the encoder in Vaswani et al., 2017, "Attention Is All You Need". Without
+    its dropouts, it computes
+
+        x = norm1(x + self_attn(x))
+        x = norm2(x + linear2(activation(linear1(x))))
+
+    With ``norm_first``, each line has the form ``x = x + block(norm(x))`` instead.
 
     >>> import jax.numpy as jnp
-    >>> TransformerEncoderLayer(8, 2, dim_feedforward=16)(jnp.ones((5, 3, 8))).shape
+    >>> import nnfront as nn
+    >>> nn.TransformerEncoderLayer(8, 2, dim_feedforward=16)(jnp.ones((5, 3, 8))).shape
     (5, 3, 8)
     """
 
@@ -112,8 +123,13 @@ class TransformerEncoderLayer(_TransformerLayer):
         return self.dropout2(self._feed_forward(x))
 
 
+@ops.documented(SETTINGS, SEQUENCES, result="tgt")
 class TransformerDecoderLayer(_TransformerLayer):
-    """As ``TransformerEncoderLayer``, with attention to ``memory`` between its two blocks."""
+    """Self-attention, attention to an encoder's output, and a feed-forward net.
+
+    Each of the three blocks is added to its own input, as ``x = norm(x + block(x))`` or, with
+    ``norm_first``, as ``x = x + block(norm(x))``.
+    """
 
     _attentions = ("self_attn", "multihead_attn")
 

@@ -1,1 +1,1 @@
-"""How mutable objects take part in JAX's tracing. docs/architecture.md has the overview."""
+"""Floor 1: mutable state, and the stack of running transforms. It uses only JAX and NumPy."""

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
-from typing import Any, Self
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from . import edits
-from .frames import Home, can_write, current_realm, enclosing_frames, is_eager, lost_write, settle
+from . import invalidation, pickling
+from .authors import author_of_class
+from .containers import Closed, is_editable, walk
+from .frames import (
+    Origin,
+    can_write,
+    current_jax_scope,
+    enclosing_frames,
+    is_eager,
+    lost_write,
+    register_new,
+)
 from .slot import Slot
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "(not set)"})()
@@ -19,20 +30,20 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda _: "(not set)"})()
 def _announcing(name: str) -> Callable[..., Any]:
     method = getattr(dict, name)
 
-    def mutate(self: Registry, *args: Any, **kwargs: Any) -> Any:
-        edits.changed(self)
-        edits.changed_layout(self)
+    def mutate(self: ObservedDict, *args: Any, **kwargs: Any) -> Any:
+        invalidation.changed(self)
+        invalidation.changed_layout(self)
         return method(self, *args, **kwargs)
 
     return mutate
 
 
-class Registry(dict[Any, Any]):
+class ObservedDict(dict[Any, Any]):
     """A dict that announces its edits, so compiled functions need not check it on every call."""
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        edits.unseen.add(id(self))
+        invalidation.not_relied_on.add(id(self))
         return self
 
     __setitem__ = _announcing("__setitem__")
@@ -45,26 +56,32 @@ class Registry(dict[Any, Any]):
     update = _announcing("update")
 
 
-class Stateful:
+class Stateful(Closed):
     """Base of modules, cells and optimizers: reports each use of an attribute to the frames."""
 
-    __slots__ = ("__dict__", "__weakref__", "_home")
-    _home: Home
+    __slots__ = ("__dict__", "__weakref__", "_origin")
+    _origin: Origin
+    # How messages show an attribute, if not by its name. "" leaves it out, as for `_modules`.
+    _labels: ClassVar[Mapping[str, str]] = {}
+    # Whether nn.backward can give it a gradient.
+    _trainable: ClassVar[bool] = False
+    # The message for a change to it that nn.scan or the like cannot carry, if it has its own.
+    _lost_change: ClassVar[str] = ""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        object.__setattr__(self, "_home", settle(self))
-        edits.unseen.add(id(self))
+        object.__setattr__(self, "_origin", register_new(self))
+        invalidation.not_relied_on.add(id(self))
         return self
 
     def __getattribute__(self, name: str) -> Any:
         if name == "__dict__":
-            # Whoever holds the dict can edit it unseen.
-            edits.changed(self)
-            edits.changed_layout(self)
+            # The caller could edit the dict without our knowing, so count this as an edit.
+            invalidation.changed(self)
+            invalidation.changed_layout(self)
             return attributes(self)
         if not is_eager() and not name.startswith("__"):
-            _report_read(self, name)
+            _report_read(self, name, sys._getframe(1))
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -76,15 +93,25 @@ class Stateful:
         before_edit(self, name, MISSING)
         object.__delattr__(self, name)
 
+    def __dir__(self) -> list[str]:
+        # Python's own would take `__dict__`, which counts as an edit.
+        return sorted({*dir(type(self)), *attributes(self)})
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Protocols 0 and 1 would skip __new__.
-        return super().__reduce_ex__(2)
+        return pickling.with_stable_names(super().__reduce_ex__(2))
+
+    def __copy__(self) -> Any:
+        return pickling.rebuilt(super().__reduce_ex__(2), self)
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(attributes(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        for kind, upgrade in pickling.upgrades.items():
+            if isinstance(self, kind):
+                upgrade(self)
 
 
 def is_stateful(value: object) -> bool:
@@ -92,16 +119,22 @@ def is_stateful(value: object) -> bool:
     return isinstance(value, Stateful)
 
 
-def home_of(owner: Stateful) -> Home:
-    home: Home = object.__getattribute__(owner, "_home")
-    return home
+def member_label(owner: object, label: str, name: object) -> str:
+    """The label of an attribute or an item of ``owner``, whose own is ``label``."""
+    shown = type(owner)._labels.get(str(name), name) if isinstance(owner, Stateful) else name
+    return ".".join(filter(None, [label, str(shown)]))
 
 
-def set_home(made: Stateful | Slot, home: Home) -> None:
-    object.__setattr__(made, "_home" if isinstance(made, Stateful) else "home", home)
+def origin_of(owner: Stateful) -> Origin:
+    origin: Origin = object.__getattribute__(owner, "_origin")
+    return origin
 
 
-def unwatched_attributes(owner: Stateful) -> dict[str, Any]:
+def set_origin(made: Stateful | Slot, origin: Origin) -> None:
+    object.__setattr__(made, "_origin" if isinstance(made, Stateful) else "origin", origin)
+
+
+def raw_attributes(owner: Stateful) -> dict[str, Any]:
     found: dict[str, Any] = object.__getattribute__(owner, "__dict__")
     return found
 
@@ -109,8 +142,8 @@ def unwatched_attributes(owner: Stateful) -> dict[str, Any]:
 def attributes(owner: Stateful) -> dict[str, Any]:
     """``vars(owner)``, for reading only."""
     if not is_eager():
-        _report_read(owner, "__dict__")
-    return unwatched_attributes(owner)
+        _report_read(owner, "__dict__", None)
+    return raw_attributes(owner)
 
 
 def holds_array(value: object) -> bool:
@@ -121,50 +154,52 @@ def holds_array(value: object) -> bool:
 
 
 def require_writable(owner: Stateful, name: str) -> None:
-    if not can_write(home_of(owner)):
+    if not can_write(origin_of(owner)):
         raise lost_write(f"The change to {type(owner).__name__}.{name}")
 
 
 def before_edit(owner: Stateful, name: str, value: object) -> None:
-    home = home_of(owner)
+    origin = origin_of(owner)
     for frame in enclosing_frames():
-        if frame is home.frame:
+        if frame is origin.frame:
             break
-        frame.watch.attribute_written(owner, name)
-    if unwatched_attributes(owner).get(name, MISSING) is not value:
+        frame.recorder.attribute_written(owner, name)
+    if raw_attributes(owner).get(name, MISSING) is not value:
         require_writable(owner, name)
         announce_edit(owner, name, value)
 
 
 def announce_edit(owner: Stateful, name: str, value: object) -> None:
-    old = unwatched_attributes(owner).get(name, MISSING)
+    old = raw_attributes(owner).get(name, MISSING)
     if old is not value:
-        edits.changed(owner)
+        invalidation.changed(owner)
         if not holds_array(old):
-            edits.changed_layout(owner)
+            invalidation.changed_layout(owner)
 
 
-def _report_read(owner: Stateful, name: str) -> None:
-    home = home_of(owner)
+def _report_read(owner: Stateful, name: str, reader: FrameType | None) -> None:
+    origin = origin_of(owner)
     frames = list(enclosing_frames())
-    existed_before = home.frame not in frames
+    existed_before = origin.frame not in frames
     # Outermost first: nn.jit swaps arrays for tracers before an inner frame takes note of them.
     for frame in reversed(frames):
-        frame.watch.class_used(type(owner), name)
+        frame.recorder.class_used(type(owner), name)
         if existed_before:
-            frame.watch.attribute_read(owner, name)
-        existed_before |= frame is home.frame
-    if current_realm() != home.realm and edits.read_from_other_realm(owner):
-        _bake_attribute(owner, name)
+            frame.recorder.attribute_read(owner, name, reader)
+        existed_before |= frame is origin.frame
+    if current_jax_scope() == origin.jax_scope:
+        return
+    if invalidation.read_under_plain_jax(owner, type(owner)._trainable):
+        _note_closed_over(owner, name)
 
 
-def _bake_attribute(owner: Stateful, name: str) -> None:
-    own = unwatched_attributes(owner)
+def _note_closed_over(owner: Stateful, name: str) -> None:
+    own = raw_attributes(owner)
     for key in own if name == "__dict__" else own.keys() & {name}:
         value = own[key]
-        if isinstance(value, Registry):
-            edits.read_from_other_realm(value)
-        elif home_of(owner).realm is None and _editable_unseen(value):
+        if isinstance(value, ObservedDict):
+            invalidation.read_under_plain_jax(value)
+        elif origin_of(owner).jax_scope is None and _editable_unseen(value):
             raise RuntimeError(
                 f"{type(owner).__name__}.{key} can be edited in place, and a function under "
                 "jax.jit, jax.checkpoint, lax.scan or lax.cond that closes over the module would "
@@ -173,7 +208,12 @@ def _bake_attribute(owner: Stateful, name: str) -> None:
             )
 
 
+def is_users_object(value: object) -> bool:
+    return not author_of_class(type(value)).is_library
+
+
 def _editable_unseen(value: object) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_editable_unseen, value))
-    return isinstance(value, (list, dict, set, deque, np.ndarray))
+    return any(
+        isinstance(found, np.ndarray) if parts is None else is_editable(found, parts)
+        for found, parts in walk(value, is_users_object)
+    )

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from .containers import one_level, rebuild_tuple
 from .slot import Slot
-from .stateful import Registry, Stateful, attributes, unwatched_attributes
-from .values import is_constant, one_level, rebuild_tuple, same
+from .stateful import ObservedDict, Stateful, attributes, member_label, raw_attributes
+from .values import is_constant, same
 
 
 @dataclass(slots=True)
@@ -28,6 +29,8 @@ class Parts:
 
 
 class Template:
+    """A recipe for a value."""
+
     __slots__ = ()
 
     def build(self, parts: Parts) -> Any:
@@ -36,6 +39,8 @@ class Template:
 
 @dataclass(frozen=True, slots=True)
 class Leaf(Template):
+    """One of the arrays that a build is given."""
+
     position: int
 
     def build(self, parts: Parts) -> Any:
@@ -82,7 +87,7 @@ class Static(Template):
 
 
 @dataclass(frozen=True, slots=True)
-class Call(Template):
+class Computed(Template):
     """An immutable value: ``function(*arguments)``."""
 
     function: Any
@@ -97,7 +102,7 @@ class Filled(Template):
     """A mutable object. It is made empty first, so that its contents can refer to it."""
 
     number: int
-    empty: Call
+    empty: Computed
     fill: Any
     contents: tuple[Template, ...]
 
@@ -107,8 +112,8 @@ class Filled(Template):
         return made
 
 
-class Maker:
-    """Makes templates. A subclass decides what is a leaf, and which objects are copied."""
+class TemplateMaker:
+    """A maker of templates. A subclass decides what is a leaf, and which objects are copied."""
 
     def __init__(self) -> None:
         self.leaves: list[Any] = []
@@ -145,37 +150,43 @@ class Maker:
     def _copy(self, value: Any, path: str) -> Template:
         kind = type(value)
         if isinstance(value, tuple):
-            return Call(_tuple, (Static(kind), *self._items(value, path)))
+            return Computed(_tuple, (Static(kind), *self._items(value, path)))
         if kind is list:
-            return self._filled(value, Call(list, ()), list.extend, dict(enumerate(value)), path)
-        if kind in (dict, Registry):
-            return self._filled(value, Call(kind, ()), _fill_dict, value, path)
+            return self._filled(
+                value, Computed(list, ()), list.extend, dict(enumerate(value)), path
+            )
+        if kind in (dict, ObservedDict):
+            return self._filled(value, Computed(kind, ()), _fill_dict, value, path)
         if isinstance(value, Stateful):
-            empty = Call(Stateful.__new__, (Static(kind),))
+            empty = Computed(Stateful.__new__, (Static(kind),))
             return self._filled(value, empty, _fill_attributes, self.contents_of(value), path)
         if isinstance(value, Slot):
-            return self._filled(value, Call(Slot, ()), _fill_slot, {"": self.array_in(value)}, path)
+            return self._filled(
+                value, Computed(Slot, ()), _fill_slot, {"": self.array_in(value)}, path
+            )
         if kind is MethodType:
-            return Call(MethodType, self._items((value.__func__, value.__self__), path))
+            return Computed(MethodType, self._items((value.__func__, value.__self__), path))
         if kind is FunctionType:
             return self._function(value, path)
         if isinstance(value, np.ndarray):
-            return Call(np.array, (Static(value.copy()),))
+            return Computed(np.array, (Static(value.copy()),))
         if not isinstance(value, dict) and (flat := one_level(value)):
-            return Call(_unflatten, (Static(flat[1]), *self._items(flat[0], path)))
+            return Computed(_unflatten, (Static(flat[1]), *self._items(flat[0], path)))
         return self._reduced(value, path)
 
     def _items(self, items: Any, path: str) -> tuple[Template, ...]:
-        return tuple(self.make(item, _join(path, i)) for i, item in enumerate(items))
+        return tuple(self.make(item, member_label(items, path, i)) for i, item in enumerate(items))
 
     def _filled(
-        self, value: Any, empty: Call, fill: Any, items: dict[Any, Any], path: str
+        self, value: Any, empty: Computed, fill: Any, items: dict[Any, Any], path: str
     ) -> Filled:
         number = len(self._numbers)
         self._numbers[id(value)] = number, value
         keys = list(items) if fill in (_fill_dict, _fill_attributes) else []
         contents = [self.make(key, path) for key in keys]
-        contents += [self.make(item, _join(path, key)) for key, item in list(items.items())]
+        contents += [
+            self.make(item, member_label(value, path, key)) for key, item in list(items.items())
+        ]
         return Filled(number, empty, fill, tuple(contents))
 
     def _reduced(self, value: Any, path: str) -> Template:
@@ -184,7 +195,7 @@ class Maker:
         if isinstance(reduced, str):
             return Static(value)
         function, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
-        empty = Call(function, self._items(arguments, path))
+        empty = Computed(function, self._items(arguments, path))
         contents = {"": (state, list(items or ()), list(pairs or ()))}
         return self._filled(value, empty, _fill_reduced, contents, path)
 
@@ -193,23 +204,20 @@ class Maker:
         rebound = {i: cell.cell_contents for i, cell in enumerate(cells) if self._rebinds(cell)}
         if not rebound:
             return Static(function)
-        kept = tuple(Call(CellType, ()) if i in rebound else Static(c) for i, c in enumerate(cells))
+        kept = tuple(
+            Computed(CellType, ()) if i in rebound else Static(c) for i, c in enumerate(cells)
+        )
         source = (
             function.__code__,
             function.__globals__,
             function.__defaults__,
             function.__kwdefaults__,
         )
-        empty = Call(_function, (*map(Static, source), *kept))
+        empty = Computed(_function, (*map(Static, source), *kept))
         return self._filled(function, empty, _fill_cells, {"": tuple(rebound.items())}, path)
 
     def _rebinds(self, cell: CellType) -> bool:
         return cell != CellType() and self.rebinds(cell.cell_contents)
-
-
-def _join(path: str, key: object) -> str:
-    hidden = key in ("", "_modules", "_parameters", "_buffers", "_slot")
-    return path if hidden else f"{path}.{key}".removeprefix(".")
 
 
 def _tuple(kind: type, *items: Any) -> Any:
@@ -237,7 +245,7 @@ def _fill_dict(target: dict[Any, Any], contents: list[Any]) -> None:
 
 
 def _fill_attributes(target: Stateful, contents: list[Any]) -> None:
-    _fill_dict(unwatched_attributes(target), contents)
+    _fill_dict(raw_attributes(target), contents)
 
 
 def _fill_slot(slot: Slot, contents: list[Any]) -> None:

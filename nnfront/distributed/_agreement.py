@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,6 +22,26 @@ def differing(contents: Mapping[str, bytes]) -> list[str]:
     return [name for name, differs in zip(contents, flags, strict=True) if differs]
 
 
+@contextmanager
+def failing_together(problem: str) -> Iterator[None]:
+    """Waits for all processes. If the block fails in one, the others raise too, and do not hang."""
+    try:
+        yield
+    except Exception:
+        _any_process(True)
+        raise
+    if _any_process(False):
+        raise RuntimeError(f"{problem}: another process failed. Its error says why.")
+
+
+def checksums_by_process(contents: list[bytes]) -> np.ndarray[Any, Any]:
+    """A row for each process, with a checksum of each of its ``contents``."""
+    return np.asarray(process_allgather(np.array([zlib.crc32(x) for x in contents], np.uint32)))
+
+
+def _any_process(flag: bool) -> bool:
+    return flag if jax.process_count() == 1 else bool(process_allgather(np.array(flag)).any())
+
+
 def _differ(contents: list[bytes]) -> list[bool]:
-    checksums = process_allgather(np.array([zlib.crc32(item) for item in contents], np.uint32))
-    return [len(set(column)) > 1 for column in checksums.T]
+    return [len(set(column)) > 1 for column in checksums_by_process(contents).T]

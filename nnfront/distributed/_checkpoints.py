@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._random import get_rng_state, set_rng_state
-from .._saving import join_structure
+from .._arrays.random import get_rng_state, set_rng_state
+from .._io.saving import join_structure
 from .._state.frames import is_eager
 from .._state.interrupts import HeldInterrupts
 from . import _entries, _storage
 from ._agreement import differing
+from ._steps import VERSION_KEY
 from ._storage import Folder, Wanted
 
 FORMAT_VERSION = 1
@@ -36,17 +37,24 @@ class _SavedEntry(NamedTuple):
 
 
 def latest_step(folder: Folder) -> int | None:
-    """The step of the last complete checkpoint in ``folder``, or None if there is none."""
+    """Return the step of the last complete checkpoint in ``folder``, or None if there is none."""
     return max(_storage.complete_steps(folder), default=None)
 
 
 def save(folder: Folder, step: int, state: Mapping[str, Any], *, keep: int | None = None) -> None:
-    """Add a checkpoint of ``state`` and the random stream to ``folder``. Every process calls it.
+    """Add a checkpoint of a run, with the random stream, to a folder. Every process calls it.
 
-    An entry of ``state`` is a module, an optimizer, another object with ``state_dict`` and
-    ``load_state_dict``, a parameter or buffer, or plain values such as ``nn.save`` takes.
-    ``step`` must be later than any in the folder. The checkpoint appears whole or not at all;
-    after that, all but the ``keep`` latest are deleted.
+    Each process writes its own shards. The checkpoint appears whole or not at all, and nothing but
+    checkpoints in the folder is touched.
+
+    Args:
+        folder: The run's folder, which all processes must see.
+        step: The checkpoint's number, which must be later than any in the folder.
+        state: What to save, by name, as in ``{"model": model, "epoch": 3}``. An entry is a module,
+            an optimizer, another object with ``state_dict`` and ``load_state_dict``, a parameter or
+            buffer, or plain values such as ``nn.save`` takes.
+        keep: Once the new checkpoint is complete, all but this many of the latest are deleted. By
+            default all are kept.
     """
     step = _count("save", "step", step, minimum=0)
     keep = None if keep is None else _count("save", "keep", keep, minimum=1)
@@ -78,19 +86,24 @@ def save(folder: Folder, step: int, state: Mapping[str, Any], *, keep: int | Non
             f"Cannot save step {step}: {os.fspath(folder)!r} already has step {latest}. Resume "
             "from that with nn.distributed.load, or use another folder."
         )
-    manifest = {"nnfront.version": FORMAT_VERSION, "random": stream.tolist(), "entries": entries}
+    manifest = {VERSION_KEY: FORMAT_VERSION, "random": stream.tolist(), "entries": entries}
     _storage.write(folder, step, manifest, arrays, keep)
 
 
 def load(folder: Folder, state: Mapping[str, Any], *, step: int | None = None) -> dict[str, Any]:
-    """Resume from the checkpoint of ``step``, by default the last. Every process calls it.
+    """Resume a run from a checkpoint that ``nn.distributed.save`` wrote. Every process calls it.
 
-    Loads the modules and optimizers of ``state`` in place, onto the devices that they are on now,
-    and sets the random stream. Give None for one that is not wanted. If anything does not fit,
-    nothing changes.
+    It loads modules and optimizers in place, onto the devices that they are on now, and sets the
+    random stream. If anything does not fit, nothing changes.
 
-    Returns the entries that are plain values. Their arrays come in NumPy, except where ``state``
-    has an array at the same place, whose sharding they then take.
+    It returns a dict of the entries that are plain values. Their arrays come in NumPy, except where
+    ``state`` has an array at the same place, whose sharding they then take.
+
+    Args:
+        folder: The folder that was given to ``save``.
+        state: The objects to load into, under the names that they were saved with. Give None for
+            one that is not wanted.
+        step: The number of the checkpoint. By default it is the last.
     """
     _check_call("load", state)
     step = _chosen_step(folder, step)
@@ -147,7 +160,7 @@ def _plan(
 def _read_manifest(folder: Folder, step: int, problem: str) -> tuple[Any, dict[str, _SavedEntry]]:
     try:
         manifest = _storage.read_manifest(folder, step)
-        version = manifest["nnfront.version"]
+        version = manifest[VERSION_KEY]
         if version == FORMAT_VERSION:
             entries = {name: _parse_entry(entry) for name, entry in manifest["entries"].items()}
             return np.array(manifest["random"], np.uint32).reshape(4), entries

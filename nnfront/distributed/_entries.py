@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._cell_base import CellBase
-from .._module import Module
-from .._optimizer import Optimizer
-from .._saving import split_structure
+from .._cells.base import CellBase
+from .._io.saving import fields_of, split_structure
+from .._module.module import Module
 from .._state.interrupts import HeldInterrupts
 from ..optim._grouped import GroupedOptimizer
+from ..optim._optimizer import Optimizer
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -21,6 +21,11 @@ Shapes = Mapping[str, tuple[int, ...]]
 def loads_in_place(value: object) -> bool:
     has_methods = hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
     return has_methods or isinstance(value, CellBase)
+
+
+def _has_groups(value: object) -> bool:
+    """Whether it is an optimizer in torch's manner, whose state grows as it steps."""
+    return isinstance(value, Optimizer) and hasattr(value, "param_groups")
 
 
 def snapshot(value: Any) -> Any:
@@ -43,6 +48,7 @@ def _refuse_nested(name: str, value: Any) -> None:
             f"The entry {name!r} has a {type(value).__name__} inside, which would not be loaded in "
             "place. Give that an entry of its own."
         )
+    value = fields_of(value) or value
     if isinstance(value, (Mapping, list, tuple)):
         for item in value.values() if isinstance(value, Mapping) else value:
             _refuse_nested(name, item)
@@ -53,13 +59,16 @@ def destinations(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, GroupedOptimizer):
         return split(name, value)[0]
     # Before its first step, such an optimizer's state_dict lists no averages.
-    parameters = [parameter for group in value.param_groups for parameter in group["params"]]
-    averages = [dict.fromkeys(value._RULE.ALL_MOMENTS, parameter) for parameter in parameters]
+    rule = value._RULE
+    averages = [
+        {name: p for name in rule.ALL_MOMENTS if rule.shape_of(name, p.shape) == p.shape}
+        for p in value._parameters.values()
+    ]
     return split_structure({name: {"state": averages}})[0]
 
 
 def sharding_of(destination: Any) -> jax.sharding.Sharding | None:
-    """None for what is best read whole."""
+    """The sharding to read a saved array into, or None to read it whole into NumPy."""
     is_placed = isinstance(destination, jax.Array) and destination.committed
     if not is_placed or (jax.process_count() > 1 and destination.is_fully_addressable):
         return None
@@ -69,7 +78,9 @@ def sharding_of(destination: Any) -> jax.sharding.Sharding | None:
 
 def mismatches(value: Any, present: Mapping[str, Any], saved: Shapes) -> list[str]:
     """What can be told before any array is read. ``load_state_dict`` checks the rest."""
-    if not isinstance(value, (Module, Optimizer, CellBase)):
+    if not isinstance(value, (Module, Optimizer, CellBase)) or (
+        _has_groups(value) and not isinstance(value, GroupedOptimizer)
+    ):
         return []
     problems = []
     for path in {**present, **saved}:
@@ -78,7 +89,7 @@ def mismatches(value: Any, present: Mapping[str, Any], saved: Shapes) -> list[st
         if path in present and path in saved:
             if (shape := np.shape(present[path])) != saved[path]:
                 problems.append(f"{path!r} has shape {shape}, but {saved[path]} was saved")
-        elif not isinstance(value, GroupedOptimizer):
+        elif not _has_groups(value):
             problems.append(f"{path!r} is {'unexpected' if path in saved else 'missing'}")
     return problems
 
@@ -109,7 +120,7 @@ def _load(target: Any, state: Any) -> None:
 
 def _require_same_names(target: Any, present: Any, saved: Any) -> None:
     """These optimizers match by position, so parameters in a new order would swap their state."""
-    if not isinstance(target, GroupedOptimizer) or not isinstance(saved, Mapping):
+    if not _has_groups(target) or not isinstance(saved, Mapping):
         return
     for group, saved_group in zip(
         present["param_groups"], saved.get("param_groups", ()), strict=False

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+from ._agreement import failing_together
+from ._steps import Steps, has_manifest, is_ours
 
 Folder = str | os.PathLike[str]
 
@@ -26,7 +29,8 @@ def _orbax() -> Any:
         import orbax.checkpoint
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            "nn.distributed keeps checkpoints with Orbax: pip install 'nnfront[orbax]'.",
+            "nn.distributed keeps checkpoints with Orbax. In your clone of nnfront, run "
+            'pip install ".[orbax]".',
             name=error.name,
         ) from error
     return orbax.checkpoint
@@ -48,7 +52,7 @@ def _names() -> Any:
 def complete_steps(folder: Folder) -> list[int]:
     """In order, without what other programs wrote. It does not wait for other processes."""
     steps = _names().find_all(_location(folder))
-    return sorted(found.step for found in steps if (found.path / "manifest").exists())
+    return sorted(found.step for found in steps if has_manifest(found.path))
 
 
 @contextmanager
@@ -69,12 +73,21 @@ def write(
     # Orbax refuses an empty array, and an empty tree.
     if stored := {str(number): array for number, array in enumerate(arrays) if array.size}:
         items["arrays"] = args.PyTreeSave(stored)
-    # Orbax's own max_to_keep would also delete another program's folders.
-    dropped = [] if keep is None else [*complete_steps(folder), step][:-keep]
-    with _manager(folder, cleanup_tmp_directories=True) as manager:
+    names, is_first = _names(), jax.process_index() == 0
+    problem = f"Cannot save to {os.fspath(folder)!r}"
+    # Orbax's cleanup_tmp_directories and max_to_keep would also delete other programs' folders.
+    with _manager(folder) as manager, ExitStack() as held:
+        steps = Steps(manager.directory, _orbax().step.is_path_finalized)
+        with failing_together(problem):
+            claim = held.enter_context(steps.begin(names.build_name(step))) if is_first else None
         manager.save(step, args=args.Composite(**items), force=True)
-        for old in dropped:
-            manager.delete(old)
+        with failing_together(f"Saved step {step}, but cannot tidy {os.fspath(folder)!r}"):
+            if claim is not None:
+                claim.withdraw()
+            if is_first and keep is not None:
+                paths = (manager.directory / names.build_name(n) for n in complete_steps(folder))
+                for old in list(filter(is_ours, paths))[:-keep]:
+                    steps.drop(old)
 
 
 def read_manifest(folder: Folder, step: int) -> Any:

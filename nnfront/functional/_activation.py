@@ -1,4 +1,6 @@
-"""Activations. Where one takes ``inplace``, it returns the result and leaves the input alone."""
+"""Activations. For what ``inplace=True`` does, see ``_inplace.py``."""
+
+from __future__ import annotations
 
 import math
 from typing import Any
@@ -6,10 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_factor, as_precise
-from .._random import next_key
+from .._arrays.autocast import as_factor, as_precise
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
+from .._arrays.random import next_key
+from ._inplace import ELEMENTWISE, overwrite
 from ._widening import widened
 
 # The values for which SELU keeps a mean of 0 and a variance of 1 (Klambauer et al., 2017).
@@ -22,39 +25,80 @@ def _as_inexact(input: ArrayLike) -> jax.Array:
     return array if jnp.issubdtype(array.dtype, jnp.inexact) else array.astype(jnp.float32)
 
 
+@ops.documented(ELEMENTWISE)
 def threshold(input: ArrayLike, threshold: float, value: float, inplace: bool = False) -> jax.Array:
-    """Replace with ``value`` every element that is not above ``threshold``."""
-    return ops.threshold(as_array(input), threshold=threshold, value=value)
+    """Replace with ``value`` every element that is not above ``threshold``.
+
+    Args:
+        threshold: Elements that are greater than this stay as they are.
+        value: What all other elements become.
+    """
+    result = ops.threshold(as_array(input), threshold=threshold, value=value)
+    return overwrite("threshold", input, result) if inplace else result
 
 
+@ops.documented(ELEMENTWISE)
 def relu(input: ArrayLike, inplace: bool = False) -> jax.Array:
-    """``max(input, 0)``, with a gradient of 0 at 0.
+    """Replace each negative element with zero.
 
-    >>> relu(jnp.array([-1.0, 2.0]))
+    The result is ``max(input, 0)``. Its gradient at 0 is 0.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.relu(jnp.array([-1.0, 2.0]))
     Array([0., 2.], dtype=float32)
     """
-    return ops.threshold(as_array(input))
+    result = ops.threshold(as_array(input))
+    return overwrite("relu", input, result) if inplace else result
 
 
+@ops.documented(ELEMENTWISE)
 def hardtanh(
     input: ArrayLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> jax.Array:
-    """Clamp to ``[min_val, max_val]``. The gradient is 0 at both ends."""
-    return ops.hardtanh(as_array(input), min_val=min_val, max_val=max_val)
+    """Clamp each element to ``[min_val, max_val]``.
+
+    The gradient is 1 between the two bounds, and 0 at both bounds and beyond them.
+
+    Args:
+        min_val: The lowest value of the result.
+        max_val: The highest value of the result.
+    """
+    result = ops.hardtanh(as_array(input), min_val=min_val, max_val=max_val)
+    return overwrite("hardtanh", input, result) if inplace else result
 
 
+@ops.documented(ELEMENTWISE)
 def relu6(input: ArrayLike, inplace: bool = False) -> jax.Array:
-    """Clamp to ``[0, 6]``."""
-    return hardtanh(input, 0.0, 6.0)
+    """Clamp each element to ``[0, 6]``."""
+    result = ops.hardtanh(as_array(input), min_val=0.0, max_val=6.0)
+    return overwrite("relu6", input, result) if inplace else result
 
 
+@ops.documented(ELEMENTWISE)
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> jax.Array:
-    """``input`` where it is positive, else ``negative_slope * input``."""
-    return ops.leaky_relu(as_array(input), negative_slope=negative_slope)
+    """Scale down the negative elements, and keep the others.
+
+    The result is ``input`` where that is positive, and ``negative_slope * input`` elsewhere.
+
+    Args:
+        negative_slope: The factor for the negative elements.
+    """
+    result = ops.leaky_relu(as_array(input), negative_slope=negative_slope)
+    return overwrite("leaky_relu", input, result) if inplace else result
 
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> jax.Array:
-    """A leaky ReLU whose slope is ``weight``: one value, or one for each channel of axis 1."""
+    """Apply a leaky ReLU whose slope is an array, so that it can be learned.
+
+    The result is ``input`` where that is positive, and ``weight * input`` elsewhere (He et al.,
+    2015, "Delving Deep into Rectifiers").
+
+    Args:
+        input: An array of any shape, which the result has too. Its axis 1, if any, holds the
+            channels.
+        weight: One slope for all elements, or an array of shape ``(C,)`` with one for each channel.
+    """
     x, slopes = as_factor(input), as_factor(weight)
     ops.check_same_dtype("prelu", input=x, weight=slopes)
     channels = x.shape[1] if x.ndim > 1 else 1
@@ -73,6 +117,7 @@ def _prelu(input: jax.Array, weight: jax.Array) -> jax.Array:
     return input * jnp.where(input > 0, 1, slopes)
 
 
+@ops.documented(ELEMENTWISE)
 def rrelu(
     input: ArrayLike,
     lower: float = 1.0 / 8,
@@ -80,36 +125,89 @@ def rrelu(
     training: bool = False,
     inplace: bool = False,
 ) -> jax.Array:
-    """A leaky ReLU with slopes drawn from ``[lower, upper]`` in training, else their mean."""
+    """Apply a leaky ReLU whose slopes are random in training.
+
+    In training, each negative element is multiplied by its own draw from ``[lower, upper]``.
+    Otherwise all of them are multiplied by ``(lower + upper) / 2``.
+
+    Args:
+        lower: The smallest slope.
+        upper: The largest slope.
+        training: Whether to draw the slopes, rather than use their mean.
+    """
     x = as_array(input)
     noise = ops.rrelu_noise(next_key(), x, lower=lower, upper=upper) if training else None
-    return ops.rrelu(x, noise, lower=lower, upper=upper)
+    result = ops.rrelu(x, noise, lower=lower, upper=upper)
+    return overwrite("rrelu", input, result) if inplace else result
 
 
+@ops.documented(ELEMENTWISE)
 def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> jax.Array:
-    """``input`` where it is positive, else ``alpha * (exp(input) - 1)``."""
-    return ops.elu(as_array(input), alpha=alpha)
+    """Apply the exponential linear unit to each element.
+
+    The result is ``input`` where that is positive, and ``alpha * (exp(input) - 1)`` elsewhere.
+
+    Args:
+        alpha: Very negative inputs give results close to ``-alpha``.
+    """
+    result = ops.elu(as_array(input), alpha=alpha)
+    return overwrite("elu", input, result) if inplace else result
 
 
+@ops.documented(ELEMENTWISE)
 def celu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> jax.Array:
-    """``input`` where it is positive, else ``alpha * (exp(input / alpha) - 1)``."""
+    """Apply a form of ELU whose slope is continuous for every ``alpha``.
+
+    The result is ``input`` where that is positive, and ``alpha * (exp(input / alpha) - 1)``
+    elsewhere.
+
+    Args:
+        alpha: Very negative inputs give results close to ``-alpha``. It cannot be 0.
+    """
     if not isinstance(alpha, jax.core.Tracer) and alpha == 0:
         raise ValueError("celu: alpha divides the input, so it cannot be 0")
-    return ops.elu(as_array(input), alpha=alpha, input_scale=1 / alpha)
+    result = ops.elu(as_array(input), alpha=alpha, input_scale=1 / alpha)
+    return overwrite("celu", input, result) if inplace else result
 
 
+@ops.documented(ELEMENTWISE)
 def selu(input: ArrayLike, inplace: bool = False) -> jax.Array:
-    """ELU, scaled so that standard normal input keeps its mean and variance."""
-    return ops.elu(as_array(input), alpha=SELU_ALPHA, scale=SELU_SCALE)
+    """Apply ELU, scaled so that standard normal input keeps its mean and variance.
+
+    The result is about ``1.0507 * elu(input, alpha=1.6733)`` (Klambauer et al., 2017,
+    "Self-Normalizing Neural Networks").
+    """
+    result = ops.elu(as_array(input), alpha=SELU_ALPHA, scale=SELU_SCALE)
+    return overwrite("selu", input, result) if inplace else result
 
 
 def glu(input: ArrayLike, dim: int = -1) -> jax.Array:
-    """Split ``input`` into halves ``a`` and ``b`` along ``dim``, and return ``a * sigmoid(b)``."""
+    """Gate one half of an array by the other half.
+
+    The input is split along ``dim`` into a first half ``a`` and a second half ``b``. The result is
+    ``a * sigmoid(b)``, so that axis becomes half as long.
+
+    Args:
+        input: An array whose size along ``dim`` is even.
+        dim: The axis to split.
+    """
     return ops.glu(as_array(input), dim=dim)
 
 
+@ops.documented(ELEMENTWISE)
 def gelu(input: ArrayLike, approximate: str = "none") -> jax.Array:
-    """``input`` times the normal distribution function, exact or approximated by ``"tanh"``."""
+    """Apply the Gaussian error linear unit, a smooth relative of ReLU, to each element.
+
+    Each element x is multiplied by the probability that a standard normal value is below it
+    (Hendrycks and Gimpel, 2016, "Gaussian Error Linear Units"):
+
+        exact:  x * (1 + erf(x / sqrt(2))) / 2
+        tanh:   x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2
+
+    Args:
+        approximate: ``"none"`` for the exact formula, or ``"tanh"`` for the approximation. The
+            default is the exact one, unlike that of ``jax.nn.gelu``.
+    """
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
     return _gelu(as_array(input), use_tanh=approximate == "tanh")
@@ -137,33 +235,54 @@ def _exact_gelu_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     return _exact_gelu(input), tangent * (_normal_cdf(input) + input * density)
 
 
+@ops.documented(ELEMENTWISE)
 def sigmoid(input: ArrayLike) -> jax.Array:
-    """``1 / (1 + exp(-input))``."""
+    """Map each element to the range from 0 to 1, by ``1 / (1 + exp(-input))``."""
     return ops.sigmoid(_as_inexact(input))
 
 
+@ops.documented(ELEMENTWISE)
 def logsigmoid(input: ArrayLike) -> jax.Array:
-    """``log(sigmoid(input))``, accurate for large inputs of either sign."""
+    """Compute ``log(sigmoid(input))``, accurately for large inputs of either sign."""
     return ops.log_sigmoid(as_array(input))
 
 
+@ops.documented(ELEMENTWISE)
 def tanh(input: ArrayLike) -> jax.Array:
-    """The hyperbolic tangent."""
+    """Take the hyperbolic tangent of each element, which lies between -1 and 1."""
     return ops.tanh(_as_inexact(input))
 
 
+@ops.documented(ELEMENTWISE)
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> jax.Array:
-    """``log(1 + exp(beta * input)) / beta``, or ``input`` once ``beta * input > threshold``."""
+    """Apply a smooth form of ReLU to each element.
+
+    The result is ``log(1 + exp(beta * input)) / beta``.
+
+    Args:
+        beta: How sharp the bend at zero is. A larger value comes closer to ReLU.
+        threshold: Where ``beta * input`` is above this, the result is ``input`` itself.
+    """
     return ops.softplus(as_precise(input), beta=beta, threshold=threshold)
 
 
+@ops.documented(ELEMENTWISE)
 def softshrink(input: ArrayLike, lambd: float = 0.5) -> jax.Array:
-    """Move each element towards zero by ``lambd``, and no further than zero."""
+    """Move each element towards zero by ``lambd``, and no further than zero.
+
+    Args:
+        lambd: The distance to move. It cannot be negative.
+    """
     return ops.softshrink(as_array(input), lambd=lambd)
 
 
+@ops.documented(ELEMENTWISE)
 def hardshrink(input: ArrayLike, lambd: float = 0.5) -> jax.Array:
-    """Zero the elements within ``[-lambd, lambd]``."""
+    """Replace the small elements with zero, and keep the others.
+
+    Args:
+        lambd: Elements from ``-lambd`` to ``lambd``, both included, become zero.
+    """
     x = as_array(input)
     # Rounded, so that a half-precision element equal to lambd is within it.
     return _hardshrink(x, as_array(lambd).astype(x.dtype))
@@ -174,8 +293,9 @@ def _hardshrink(input: jax.Array, lambd: jax.Array) -> jax.Array:
     return jnp.where(jnp.abs(input) <= lambd, 0, input)
 
 
+@ops.documented(ELEMENTWISE)
 def tanhshrink(input: ArrayLike) -> jax.Array:
-    """``input - tanh(input)``."""
+    """Compute ``input - tanh(input)`` for each element."""
     return _tanhshrink(_as_inexact(input))
 
 
@@ -184,8 +304,9 @@ def _tanhshrink(input: jax.Array) -> jax.Array:
     return input - jnp.tanh(input)
 
 
+@ops.documented(ELEMENTWISE)
 def softsign(input: ArrayLike) -> jax.Array:
-    """``input / (1 + abs(input))``."""
+    """Map each element to the range from -1 to 1, by ``input / (1 + abs(input))``."""
     return _softsign(_as_inexact(input))
 
 
@@ -194,9 +315,11 @@ def _softsign(input: jax.Array) -> jax.Array:
     return input / (1 + jnp.abs(input))
 
 
+@ops.documented(ELEMENTWISE)
 def silu(input: ArrayLike, inplace: bool = False) -> jax.Array:
-    """``input * sigmoid(input)``, also known as swish."""
-    return _silu(as_array(input))
+    """Compute ``input * sigmoid(input)``, which is also known as swish."""
+    result = _silu(as_array(input))
+    return overwrite("silu", input, result) if inplace else result
 
 
 @widened(like_input="silu")
@@ -204,9 +327,11 @@ def _silu(input: jax.Array) -> jax.Array:
     return input * jax.lax.logistic(input)
 
 
+@ops.documented(ELEMENTWISE)
 def mish(input: ArrayLike, inplace: bool = False) -> jax.Array:
-    """``input * tanh(softplus(input))``."""
-    return _mish(as_array(input))
+    """Compute ``input * tanh(softplus(input))`` for each element."""
+    result = _mish(as_array(input))
+    return overwrite("mish", input, result) if inplace else result
 
 
 @widened(like_input="mish")
@@ -214,9 +339,14 @@ def _mish(input: jax.Array) -> jax.Array:
     return input * jnp.tanh(jnp.logaddexp(input, 0))
 
 
+@ops.documented(ELEMENTWISE)
 def hardsigmoid(input: ArrayLike, inplace: bool = False) -> jax.Array:
-    """A straight ramp from 0 at -3 to 1 at 3."""
-    return _hardsigmoid(as_array(input))
+    """Apply a sigmoid made of straight lines to each element.
+
+    The result is 0 up to an input of -3, 1 from an input of 3, and ``(input + 3) / 6`` in between.
+    """
+    result = _hardsigmoid(as_array(input))
+    return overwrite("hardsigmoid", input, result) if inplace else result
 
 
 @widened(like_input="hardsigmoid")
@@ -225,9 +355,11 @@ def _hardsigmoid(input: jax.Array) -> jax.Array:
     return jnp.where(input <= -3, 0, jnp.where(input >= 3, 1, (input + 3) / 6))
 
 
+@ops.documented(ELEMENTWISE)
 def hardswish(input: ArrayLike, inplace: bool = False) -> jax.Array:
-    """``input * hardsigmoid(input)``."""
-    return _hardswish(as_array(input))
+    """Compute ``input * hardsigmoid(input)``, a cheaper form of SiLU."""
+    result = _hardswish(as_array(input))
+    return overwrite("hardswish", input, result) if inplace else result
 
 
 @widened(like_input="hardswish")

@@ -1,5 +1,7 @@
 """Pooling by means and by norms."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -8,13 +10,58 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_precise
+from .._arrays.autocast import as_precise
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
 from ._conv import Sizes
+from ._ranks import RANKS, SPATIAL_INPUT
 from ._widening import widen
 
 OptionalSizes = int | Sequence[int | None]
+
+WINDOW_ARGS = f"""
+Args:
+    kernel_size: The size of a window: $sizes.
+    stride: The step between windows, given like ``kernel_size``. By default it is
+        ``kernel_size``.
+    ceil_mode: Whether to round the output's size up, which keeps a last window that hangs over
+        the edge.
+{SPATIAL_INPUT}"""
+
+ADAPTIVE = f"""
+The windows follow from the sizes, so input of any size gives the same output size. Along an
+axis of ``n`` elements, output ``i`` of ``m`` covers the elements from ``floor(i * n / m)`` up
+to, but not including, ``ceil((i + 1) * n / m)``. The batch and channel axes stay as they are.
+
+Args:
+    output_size: The spatial size of the result:
+        $sizes. In a tuple, ``None`` keeps the
+        input's size along that axis.
+{SPATIAL_INPUT}"""
+
+_AVERAGE = f"""
+The batch and channel axes stay as they are, and each spatial size becomes
+``(size + 2 * padding - kernel_size) // stride + 1``. A mean of integers is rounded towards
+zero.
+
+Args:
+    padding: How many zeros to add to both ends of each spatial axis, at most half a window.
+    count_include_pad: Whether those zeros count towards the mean.
+    divisor_override: A number to divide each sum by, in place of the window's size.
+{WINDOW_ARGS}"""
+
+_NORM = f"""
+With ``p = norm_type``, a window ``x`` gives ``sum(x ** p) ** (1 / p)``. Only an infinite ``p``
+takes absolute values. A window that hangs over the edge has its sum scaled up to that of a
+whole window. The input must be floating-point.
+
+The batch and channel axes stay as they are, and each spatial size becomes
+``(size - kernel_size) // stride + 1``.
+
+Args:
+    norm_type: The power ``p``, which cannot be 0. With 1 the result is the window's sum, and
+        with infinity its largest absolute value.
+{WINDOW_ARGS}"""
 
 
 def adaptive_size(where: str, dims: int, input: jax.Array, size: OptionalSizes) -> tuple[int, ...]:
@@ -28,6 +75,7 @@ def adaptive_size(where: str, dims: int, input: jax.Array, size: OptionalSizes) 
     return tuple(kept if given is None else given for given, kept in pairs)
 
 
+@ops.documented(_AVERAGE, **RANKS[1])
 def avg_pool1d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -36,7 +84,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> jax.Array:
-    """Average each window of ``(N, C, L)`` or ``(C, L)`` input. See :func:`avg_pool2d`."""
+    """Average each window of ``(N, C, L)`` or ``(C, L)`` input."""
     return ops.avg_pool(
         as_array(input),
         spatial_dims=1,
@@ -48,6 +96,7 @@ def avg_pool1d(
     )
 
 
+@ops.documented(_AVERAGE, **RANKS[2])
 def avg_pool2d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -59,13 +108,9 @@ def avg_pool2d(
 ) -> jax.Array:
     """Average each window of ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
-    ``stride`` is ``kernel_size`` by default. ``padding`` adds zeros on each side, which count
-    towards the mean if ``count_include_pad``. ``ceil_mode`` keeps a last window that overhangs.
-    ``divisor_override`` divides each sum in place of the window's size. A mean of integers is
-    rounded towards zero.
-
     >>> import jax.numpy as jnp
-    >>> avg_pool2d(jnp.arange(8.0).reshape(1, 2, 4), 2)
+    >>> import nnfront.functional as F
+    >>> F.avg_pool2d(jnp.arange(8.0).reshape(1, 2, 4), 2)
     Array([[[2.5, 4.5]]], dtype=float32)
     """
     return ops.avg_pool(
@@ -80,6 +125,7 @@ def avg_pool2d(
     )
 
 
+@ops.documented(_AVERAGE, **RANKS[3])
 def avg_pool3d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -89,10 +135,7 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> jax.Array:
-    """Average each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See :func:`avg_pool2d`.
-    """
+    """Average each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
     return ops.avg_pool(
         as_array(input),
         spatial_dims=3,
@@ -105,45 +148,40 @@ def avg_pool3d(
     )
 
 
-def _adaptive_avg_pool(dims: int, input: ArrayLike, output_size: OptionalSizes) -> jax.Array:
+def adaptive_avg_pool(dims: int, input: ArrayLike, output_size: OptionalSizes) -> jax.Array:
     array = as_array(input)
     has_other_rank = array.ndim == dims or array.ndim > dims + 2
     if dims > 1 and has_other_rank and np.asarray(output_size).tolist() in (1, [1] * dims):
         # torch's mean of a whole image takes any number of leading axes, and models rely on it.
         leading = array.shape[:-dims]
         planes = array.reshape(math.prod(leading), 1, *array.shape[-dims:])
-        return _adaptive_avg_pool(dims, planes, 1).reshape(leading + (1,) * dims)
+        return adaptive_avg_pool(dims, planes, 1).reshape(leading + (1,) * dims)
     size = adaptive_size(f"adaptive_avg_pool{dims}d", dims, array, output_size)
     return ops.adaptive_avg_pool(array, spatial_dims=dims, output_size=size)
 
 
+@ops.documented(ADAPTIVE, **RANKS[1])
 def adaptive_avg_pool1d(input: ArrayLike, output_size: Sizes) -> jax.Array:
-    """Average ``(N, C, L)`` or ``(C, L)`` input to ``output_size``.
-
-    See :func:`adaptive_avg_pool2d`.
-    """
-    return _adaptive_avg_pool(1, input, output_size)
+    """Bring ``(N, C, L)`` or ``(C, L)`` input to a given size by averaging."""
+    return adaptive_avg_pool(1, input, output_size)
 
 
+@ops.documented(ADAPTIVE, **RANKS[2])
 def adaptive_avg_pool2d(input: ArrayLike, output_size: OptionalSizes) -> jax.Array:
-    """Average ``(N, C, H, W)`` or ``(C, H, W)`` input to ``output_size``.
-
-    Along an axis of ``n`` elements, output ``i`` of ``m`` is the mean from ``floor(i * n / m)`` up
-    to ``ceil((i + 1) * n / m)``. A size of ``None`` keeps the input's.
+    """Bring ``(N, C, H, W)`` or ``(C, H, W)`` input to a given size by averaging.
 
     >>> import jax.numpy as jnp
-    >>> adaptive_avg_pool2d(jnp.ones((8, 3, 10, 7)), (4, None)).shape
+    >>> import nnfront.functional as F
+    >>> F.adaptive_avg_pool2d(jnp.ones((8, 3, 10, 7)), (4, None)).shape
     (8, 3, 4, 7)
     """
-    return _adaptive_avg_pool(2, input, output_size)
+    return adaptive_avg_pool(2, input, output_size)
 
 
+@ops.documented(ADAPTIVE, **RANKS[3])
 def adaptive_avg_pool3d(input: ArrayLike, output_size: OptionalSizes) -> jax.Array:
-    """Average ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to ``output_size``.
-
-    See :func:`adaptive_avg_pool2d`.
-    """
-    return _adaptive_avg_pool(3, input, output_size)
+    """Bring ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to a given size by averaging."""
+    return adaptive_avg_pool(3, input, output_size)
 
 
 @partial(jax.jit, static_argnums=(0, 2, 3, 4, 5))
@@ -195,6 +233,7 @@ def _lp_pool(
     return norms
 
 
+@ops.documented(_NORM, **RANKS[1])
 def lp_pool1d(
     input: ArrayLike,
     norm_type: float,
@@ -202,10 +241,11 @@ def lp_pool1d(
     stride: Sizes | None = None,
     ceil_mode: bool = False,
 ) -> jax.Array:
-    """Take a norm of each window of ``(N, C, L)`` or ``(C, L)`` input. See :func:`lp_pool2d`."""
+    """Take a norm of each window of ``(N, C, L)`` or ``(C, L)`` input."""
     return _lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
+@ops.documented(_NORM, **RANKS[2])
 def lp_pool2d(
     input: ArrayLike,
     norm_type: float,
@@ -215,16 +255,15 @@ def lp_pool2d(
 ) -> jax.Array:
     """Take a norm of each window of ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
-    With ``p = norm_type`` this is ``sum(x ** p) ** (1 / p)``; only an infinite ``p`` takes absolute
-    values. A window that overhangs by ``ceil_mode`` has its sum scaled up to a whole window's.
-
     >>> import jax.numpy as jnp
-    >>> lp_pool2d(jnp.array([[[3.0, 4.0]]]), 2, (1, 2))
+    >>> import nnfront.functional as F
+    >>> F.lp_pool2d(jnp.array([[[3.0, 4.0]]]), 2, (1, 2))
     Array([[[5.]]], dtype=float32)
     """
     return _lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
 
 
+@ops.documented(_NORM, **RANKS[3])
 def lp_pool3d(
     input: ArrayLike,
     norm_type: float,
@@ -232,8 +271,5 @@ def lp_pool3d(
     stride: Sizes | None = None,
     ceil_mode: bool = False,
 ) -> jax.Array:
-    """Take a norm of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See :func:`lp_pool2d`.
-    """
+    """Take a norm of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
     return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)

@@ -1,14 +1,17 @@
 """Losses for yes-or-no targets."""
 
+from __future__ import annotations
+
 import jax
 
-from .._arrays import ArrayLike
-from .._ops import ops
-from .._precision.casting import as_precise
-from ._loss_support import broadcast, broadcast_to_input, resolve_reduction
+from .._arrays.autocast import as_precise
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
+from ._loss_support import REDUCTION, broadcast, broadcast_to_input, resolve_reduction
 from ._widening import widened
 
 
+@ops.documented(REDUCTION)
 def binary_cross_entropy(
     input: ArrayLike,
     target: ArrayLike,
@@ -17,9 +20,16 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """The cross-entropy between two arrays of probabilities, with logarithms of at least -100.
+    """Compute the cross-entropy between predicted and true probabilities of a yes.
 
-    ``weight`` broadcasts to the input. A value outside [0, 1] raises, or gives NaN under ``jit``.
+    The loss of each element is ``-(target * log(input) + (1 - target) * log(1 - input))``, where a
+    logarithm counts as at least -100. A value outside [0, 1] raises an error, or gives NaN under
+    plain ``jax.jit``.
+
+    Args:
+        input: The predicted probabilities, in any shape, such as the output of a sigmoid.
+        target: The true probabilities, usually 0 or 1, in the same shape.
+        weight: A factor for each loss, which broadcasts to the shape of ``input``.
     """
     reduction = resolve_reduction("binary_cross_entropy", reduction, size_average, reduce)
     return ops.binary_cross_entropy(
@@ -57,6 +67,7 @@ def _with_logits(
     return ops.reduce_loss(losses, reduction)
 
 
+@ops.documented(REDUCTION)
 def binary_cross_entropy_with_logits(
     input: ArrayLike,
     target: ArrayLike,
@@ -66,12 +77,22 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: ArrayLike | None = None,
 ) -> jax.Array:
-    """``binary_cross_entropy`` of ``sigmoid(input)``, accurate for logits of any size.
+    """Compute the binary cross-entropy of ``sigmoid(input)``, accurately for logits of any size.
 
-    ``pos_weight`` scales the loss of positive targets. It and ``weight`` broadcast to the input.
+    With ``p = sigmoid(input)``, the loss of each element is
+
+        -weight * (pos_weight * target * log(p) + (1 - target) * log(1 - p))
+
+    Args:
+        input: The logits, in any shape. Do not apply a sigmoid first.
+        target: The true probabilities, usually 0 or 1, as floating-point numbers in the same shape.
+        weight: A factor for each loss, which broadcasts to the shape of ``input``.
+        pos_weight: A factor for the loss of positive targets, which broadcasts to the shape of
+            ``input``. With the classes in the last axis, shape ``(C,)`` gives one to each class.
 
     >>> import jax.numpy as jnp
-    >>> binary_cross_entropy_with_logits(jnp.array([-500.0]), jnp.array([1.0]))
+    >>> import nnfront.functional as F
+    >>> F.binary_cross_entropy_with_logits(jnp.array([-500.0]), jnp.array([1.0]))
     Array(500., dtype=float32)
     """
     where = "binary_cross_entropy_with_logits"
@@ -95,6 +116,7 @@ def _multilabel_soft_margin(
     return ops.reduce_loss(losses.sum(input.ndim - 1) / input.shape[-1], reduction)
 
 
+@ops.documented(REDUCTION)
 def multilabel_soft_margin_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -103,7 +125,17 @@ def multilabel_soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``binary_cross_entropy_with_logits``, averaged over the classes in the last axis first."""
+    """Compute the logistic loss of samples that may each belong to several classes.
+
+    The loss of a sample is the binary cross-entropy of ``sigmoid(input)``, averaged over the
+    classes.
+
+    Args:
+        input: Logits of shape ``(N, C)`` or ``(C,)``, for C classes.
+        target: 1 for each class that a sample belongs to and 0 for the others, in the same shape.
+        weight: A factor for each class, of shape ``(C,)``, or another array that broadcasts with
+            ``input``.
+    """
     reduction = resolve_reduction("multilabel_soft_margin_loss", reduction, size_average, reduce)
     return _multilabel_soft_margin(input, target, weight, reduction=reduction)
 
@@ -114,6 +146,7 @@ def _soft_margin(input: jax.Array, target: jax.Array, *, reduction: str) -> jax.
     return ops.soft_margin_loss(input, target, reduction=reduction)
 
 
+@ops.documented(REDUCTION)
 def soft_margin_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -121,7 +154,14 @@ def soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``log(1 + exp(-input * target))``, for targets of 1 and -1."""
+    """Compute the logistic loss for targets of 1 and -1.
+
+    The loss of each element is ``log(1 + exp(-input * target))``.
+
+    Args:
+        input: The scores, in any shape.
+        target: 1 or -1 for each score, in a shape that broadcasts to that of ``input``.
+    """
     reduction = resolve_reduction("soft_margin_loss", reduction, size_average, reduce)
     input = as_precise(input)
     return _soft_margin(input, target, reduction=reduction).astype(input.dtype)

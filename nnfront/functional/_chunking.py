@@ -1,5 +1,7 @@
 """How ``linear_cross_entropy`` splits a batch."""
 
+from __future__ import annotations
+
 import math
 import re
 from dataclasses import dataclass
@@ -7,8 +9,8 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from .._arrays import DType
-from .._ops import ops
+from .._arrays.convert import DType
+from .._arrays.find_ops import ops
 
 _METHOD = re.compile(r"auto|aspect_ratio(?::0*([1-9][0-9]*))?")
 _POLICIES = ("auto", "accurate", "balanced", "compact")
@@ -20,13 +22,15 @@ class LinearCrossEntropyOptions:
     """Makes ``linear_cross_entropy`` work through the batch in chunks, to save memory.
 
     Args:
-        allow_retain_graph: Either value fits, since a backward never uses anything up.
-        batch_chunk_size: The rows in a chunk.
-        chunking_method: Picks the size if none is given. With "aspect_ratio", a chunk's logits
-            are about as large as the input, and with "aspect_ratio:K" K times smaller. "auto" is
-            "aspect_ratio:2", and ``None`` is a single chunk.
-        acc_policy: The precision to keep at the least. "accurate" is what every policy gets.
-        acc_dtype: The dtype of sums, which can only be the default: float32, or a wider input's.
+        allow_retain_graph: Has no effect, since a backward pass here never uses anything up.
+        batch_chunk_size: How many rows of the batch a chunk has.
+        chunking_method: Picks the size of a chunk if none is given. With ``"aspect_ratio"``, a
+            chunk's logits are about as large as the input, and with ``"aspect_ratio:K"`` they are K
+            times smaller. ``"auto"`` is ``"aspect_ratio:2"``, and ``None`` makes a single chunk.
+        acc_policy: The least precision to keep: ``"auto"``, ``"accurate"``, ``"balanced"`` or
+            ``"compact"``. All four are computed as ``"accurate"``.
+        acc_dtype: The dtype of the sums. It can only be the default, which is float32, or the
+            input's dtype if that is wider.
     """
 
     allow_retain_graph: bool = False

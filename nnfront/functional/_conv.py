@@ -1,14 +1,76 @@
 """Convolutions, and the windows that they slide over."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_factor
+from .._arrays.autocast import as_factor
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
+from ._ranks import RANKS, SPATIAL_INPUT
 
 Sizes = int | Sequence[int]
+
+_CONV = f"""
+Each output element is the sum of one window of the input times one filter, plus the bias. The
+filters are not flipped. Along each spatial axis, the output has the size
+
+    (size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1
+
+Args:
+    weight: The filters, of shape ``(out_channels, C / groups, *kernel_size)``.
+    bias: One number to add to each output channel, of shape ``(out_channels,)``, or ``None``.
+    stride: The step between windows: $sizes.
+    padding: How much to add to both ends of each spatial axis, given like ``stride``. It holds
+        zeros, unless a layer's ``padding_mode`` says otherwise. ``"valid"`` adds nothing.
+        ``"same"`` keeps the input's size and needs a stride of 1; if that takes an odd amount,
+        the far end gets one more.
+    dilation: The step between the elements of a window, given like ``stride``.
+    groups: Splits the channels into this many separate convolutions. It must divide the numbers
+        of input and output channels. One group for each input channel is a depthwise
+        convolution.
+
+Returns:
+    An array with ``out_channels`` channels, which has a batch axis if the input has one.
+{SPATIAL_INPUT}"""
+
+_CONV_TRANSPOSE = f"""
+Each input element adds a filter, scaled by its value, to one window of the output. This is the
+gradient of a convolution with respect to its input, and it takes that convolution's settings.
+Along each spatial axis, the output has the size
+
+    (size - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1
+
+Args:
+    weight: The filters, of shape ``(C, out_channels / groups, *kernel_size)``.
+    bias: One number to add to each output channel, of shape ``(out_channels,)``, or ``None``.
+    stride: The step between the windows of the output, and so roughly the factor by which the
+        size grows: $sizes.
+    padding: How much to crop from both ends of each output axis, given like ``stride``.
+    output_padding: How much to extend the far end of each output axis, given like ``stride``.
+        It must be smaller than ``stride`` or ``dilation``.
+    groups: Splits the channels into this many separate convolutions. It must divide the numbers
+        of input and output channels.
+    dilation: The step between the elements of a window, given like ``stride``.
+
+Returns:
+    An array with ``out_channels`` channels, which has a batch axis if the input has one.
+{SPATIAL_INPUT}"""
+
+_WINDOWS = """
+Along each axis of the image, the number of windows is
+
+    (size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1
+
+Args:
+    kernel_size: The size of a window. Like the other sizes, it is one int for both axes, or
+        ``(height, width)``.
+    dilation: The step between the elements of a window.
+    padding: How far the windows reach beyond both ends of each axis of the image.
+    stride: The step between windows.
+"""
 
 
 def _arrays(
@@ -21,6 +83,7 @@ def _arrays(
     return as_factor(input), filters, as_factor(bias)
 
 
+@ops.documented(_CONV, **RANKS[1])
 def conv1d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -30,13 +93,14 @@ def conv1d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> jax.Array:
-    """Convolve ``(N, C, L)`` or ``(C, L)`` input. See :func:`conv2d`."""
+    """Slide filters over ``(N, C, L)`` or ``(C, L)`` input."""
     arrays = _arrays("conv1d", 1, input, weight, bias)
     return ops.convolution(
         *arrays, stride=stride, padding=padding, dilation=dilation, groups=groups
     )
 
 
+@ops.documented(_CONV, **RANKS[2])
 def conv2d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -46,20 +110,11 @@ def conv2d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> jax.Array:
-    """Slide filters over ``(N, C, H, W)`` or ``(C, H, W)`` input, without flipping them.
-
-    Args:
-        input: The images.
-        weight: The filters, of shape ``(out_channels, C / groups, height, width)``.
-        bias: One number for each output channel.
-        stride: The step between windows. Each size is one int, or one for each spatial axis.
-        padding: Zeros added to both ends of each axis. ``"valid"`` adds none. ``"same"`` keeps the
-            image's size; if that takes an odd number of zeros, the far end gets one more.
-        dilation: The step between the elements of a window.
-        groups: Splits the channels into this many separate convolutions.
+    """Slide filters over ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
     >>> import jax.numpy as jnp
-    >>> conv2d(jnp.ones((1, 3, 8, 8)), jnp.ones((5, 3, 3, 3)), stride=2, padding=1).shape
+    >>> import nnfront.functional as F
+    >>> F.conv2d(jnp.ones((1, 3, 8, 8)), jnp.ones((5, 3, 3, 3)), stride=2, padding=1).shape
     (1, 5, 4, 4)
     """
     arrays = _arrays("conv2d", 2, input, weight, bias)
@@ -68,6 +123,7 @@ def conv2d(
     )
 
 
+@ops.documented(_CONV, **RANKS[3])
 def conv3d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -77,13 +133,14 @@ def conv3d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> jax.Array:
-    """Convolve ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input. See :func:`conv2d`."""
+    """Slide filters over ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
     arrays = _arrays("conv3d", 3, input, weight, bias)
     return ops.convolution(
         *arrays, stride=stride, padding=padding, dilation=dilation, groups=groups
     )
 
 
+@ops.documented(_CONV_TRANSPOSE, **RANKS[1])
 def conv_transpose1d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -94,7 +151,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> jax.Array:
-    """The transpose of :func:`conv1d`. See :func:`conv_transpose2d` for the arguments."""
+    """Apply the transpose of ``conv1d`` to ``(N, C, L)`` or ``(C, L)`` input."""
     return ops.convolution_transpose(
         *_arrays("conv_transpose1d", 1, input, weight, bias),
         stride=stride,
@@ -105,6 +162,7 @@ def conv_transpose1d(
     )
 
 
+@ops.documented(_CONV_TRANSPOSE, **RANKS[2])
 def conv_transpose2d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -115,14 +173,11 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> jax.Array:
-    """The transpose of :func:`conv2d`: each input element adds a window to the output.
-
-    ``weight`` has shape ``(C, out_channels / groups, height, width)``. ``padding`` crops both ends
-    of each output axis, and ``output_padding`` extends the far end. The other arguments are those
-    of the convolution being transposed.
+    """Apply the transpose of ``conv2d`` to ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
     >>> import jax.numpy as jnp
-    >>> conv_transpose2d(jnp.ones((1, 5, 4, 4)), jnp.ones((5, 3, 2, 2)), stride=2).shape
+    >>> import nnfront.functional as F
+    >>> F.conv_transpose2d(jnp.ones((1, 5, 4, 4)), jnp.ones((5, 3, 2, 2)), stride=2).shape
     (1, 3, 8, 8)
     """
     return ops.convolution_transpose(
@@ -135,6 +190,7 @@ def conv_transpose2d(
     )
 
 
+@ops.documented(_CONV_TRANSPOSE, **RANKS[3])
 def conv_transpose3d(
     input: ArrayLike,
     weight: ArrayLike,
@@ -145,7 +201,7 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> jax.Array:
-    """The transpose of :func:`conv3d`. See :func:`conv_transpose2d` for the arguments."""
+    """Apply the transpose of ``conv3d`` to ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
     return ops.convolution_transpose(
         *_arrays("conv_transpose3d", 3, input, weight, bias),
         stride=stride,
@@ -156,13 +212,22 @@ def conv_transpose3d(
     )
 
 
+@ops.documented(_WINDOWS)
 def unfold(
     input: ArrayLike, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> jax.Array:
-    """Lay out each window of ``([N,] C, H, W)`` as a column of ``([N,] C * window, positions)``.
+    """Lay out each window of an image as a column.
+
+    Args:
+        input: Images of shape ``(N, C, H, W)``, or one of shape ``(C, H, W)``. Their padding is
+            zeros.
+
+    Returns:
+        An array of shape ``(N, C * K, L)`` or ``(C * K, L)``, for L windows of K pixels each.
 
     >>> import jax.numpy as jnp
-    >>> unfold(jnp.arange(6.0).reshape(1, 2, 3), 2).T.tolist()
+    >>> import nnfront.functional as F
+    >>> F.unfold(jnp.arange(6.0).reshape(1, 2, 3), 2).T.tolist()
     [[0.0, 1.0, 3.0, 4.0], [1.0, 2.0, 4.0, 5.0]]
     """
     return ops.im2col(
@@ -170,6 +235,7 @@ def unfold(
     )
 
 
+@ops.documented(_WINDOWS)
 def fold(
     input: ArrayLike,
     output_size: Sizes,
@@ -178,7 +244,15 @@ def fold(
     padding: Sizes = 0,
     stride: Sizes = 1,
 ) -> jax.Array:
-    """Put the columns of :func:`unfold` back into an image, adding them where they overlap."""
+    """Put the columns of ``unfold`` back into an image, adding them where they overlap.
+
+    Args:
+        input: Columns of shape ``(N, C * K, L)`` or ``(C * K, L)``, for L windows of K pixels each.
+        output_size: The height and width of the image, without its padding.
+
+    Returns:
+        An array of shape ``(N, C, *output_size)`` or ``(C, *output_size)``.
+    """
     return ops.col2im(
         as_array(input),
         output_size=output_size,

@@ -1,21 +1,32 @@
 """Losses for one class among many: cross-entropy and its relatives."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_precise
+from .._arrays.autocast import as_precise
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
 from ._chunking import LinearCrossEntropyOptions, rows_per_chunk
 from ._linear import mixed_linear
-from ._loss_support import resolve_reduction
+from ._loss_support import REDUCTION, resolve_reduction
 from ._widening import is_floating, widened
 
 Shape = tuple[int, ...]
 
 DEFAULT_IGNORE_INDEX = -100
+
+_CLASSES = f"""
+Args:
+    weight: A factor for each class, of shape ``(C,)``. With class indices, the mean divides by
+        the sum of the targets' factors.
+    ignore_index: A target that adds nothing to the loss, and is not counted in the mean.
+    label_smoothing: The share of each target, from 0 to 1, that is spread evenly over all
+        classes.
+{REDUCTION}"""
 
 
 def _without_lone_batch(shape: Shape, target: jax.Array) -> jax.Array:
@@ -23,6 +34,7 @@ def _without_lone_batch(shape: Shape, target: jax.Array) -> jax.Array:
     return target[0] if len(shape) == 1 and target.shape == (1,) else target
 
 
+@ops.documented(_CLASSES)
 def nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -32,7 +44,16 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """Minus the log-probability of each target class. See ``cross_entropy`` for the arguments."""
+    """Compute minus the log-probability of each target class.
+
+    The loss of a sample of class ``y`` is ``-weight[y] * input[y]``.
+
+    Args:
+        input: Log-probabilities of shape ``(N, C)``, ``(N, C, ...)`` or ``(C,)``, for C classes,
+            such as the output of ``log_softmax``.
+        target: Integer classes, in the shape of ``input`` without C. There is one loss for each. A
+            class out of range raises an error, or gives NaN under plain ``jax.jit``.
+    """
     reduction = resolve_reduction("nll_loss", reduction, size_average, reduce)
     input = as_precise(input)
     target = _without_lone_batch(input.shape, as_array(target))
@@ -78,7 +99,8 @@ def _checked_target(
             f"{where}: ignore_index={ignore_index} needs class indices, but target holds "
             "probabilities. Set the rows to be ignored to zero."
         )
-    check_class_settings(where, shape[:2][-1], weight, label_smoothing)
+    classes = shape[0] if len(shape) == 1 else shape[1]
+    check_class_settings(where, classes, weight, label_smoothing)
     return target
 
 
@@ -147,6 +169,7 @@ def _cross_entropy(
     return _reduced(losses, target, weight, ignore_index, reduction)
 
 
+@ops.documented(_CLASSES)
 def cross_entropy(
     input: ArrayLike,
     target: ArrayLike,
@@ -157,20 +180,24 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> jax.Array:
-    """The cross-entropy between the softmax of ``input`` and ``target``.
+    """Compute the cross-entropy between the softmax of ``input`` and ``target``.
+
+    With ``log_p = log_softmax(input)`` over the classes, the loss of one sample is
+
+        for a class index y:   -weight[y] * log_p[y]
+        for probabilities:     -sum(weight * target * log_p)
 
     Args:
-        input: Logits of shape ``(C,)``, ``(N, C)`` or ``(N, C, ...)``.
-        target: Class indices, in the input's shape without C, or probabilities, in the input's
-            shape. An index out of range raises, or gives NaN under ``jit``.
-        weight: A factor for each class. With class indices, the mean divides by their sum.
-        size_average: Old spelling: ``False`` means ``reduction="sum"``.
-        ignore_index: A target that adds nothing to the loss, and is not counted in the mean.
-        reduce: Old spelling: ``False`` means ``reduction="none"``.
-        reduction: "mean", "sum" or "none".
-        label_smoothing: The share of each target that is spread evenly over all classes.
+        input: Logits of shape ``(N, C)``, ``(N, C, ...)`` or ``(C,)``, for C classes. Do not apply
+            a softmax first. In a batch the classes are axis 1, and there is one loss for each place
+            along the other axes.
+        target: Integer classes, in the shape of ``input`` without C, or probabilities, in the shape
+            of ``input``. A class out of range raises an error, or gives NaN under plain
+            ``jax.jit``.
 
-    >>> round(float(cross_entropy(jnp.zeros((3, 2)), jnp.array([0, 1, 1]))), 4)
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> round(float(F.cross_entropy(jnp.zeros((3, 2)), jnp.array([0, 1, 1]))), 4)
     0.6931
     """
     where = "cross_entropy"
@@ -228,6 +255,7 @@ def _logits_shape(input: jax.Array, weight: jax.Array, bias: jax.Array | None) -
     return input.shape[:-1] + weight.shape[:-1]
 
 
+@ops.documented(_CLASSES)
 def linear_cross_entropy(
     input: ArrayLike,
     linear_weight: ArrayLike,
@@ -240,10 +268,22 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: LinearCrossEntropyOptions | None = None,
 ) -> jax.Array:
-    """``cross_entropy`` of a linear map of ``input``, which is ``(N, F)`` or ``(F,)``.
+    """Compute the ``cross_entropy`` of a linear map of ``input``, in one step.
 
-    ``linear_weight`` is ``(C, F)``, or ``(C, ..., F)`` for logits of shape ``(N, C, ...)``. With
-    ``options``, the batch goes through in chunks, and the logits are never all in memory.
+    The logits are ``input @ linear_weight.T + linear_bias``. With ``options``, the batch goes
+    through in chunks, so that the logits of many classes are never all in memory.
+
+    Args:
+        input: Features of shape ``(N, F)`` or ``(F,)``.
+        linear_weight: A matrix of shape ``(C, F)`` for C classes, or ``(C, ..., F)`` for logits of
+            shape ``(N, C, ...)``.
+        target: Integer classes, in the shape of the logits without C, or probabilities, in the
+            shape of the logits.
+        linear_bias: A bias in the shape of ``linear_weight`` without F, or ``None``.
+        ignore_index: A class index that adds nothing to the loss, and is not counted in the mean.
+            ``None`` means -100, and is required if the targets are probabilities.
+        options: A ``LinearCrossEntropyOptions`` that says how to split the batch. With ``None`` it
+            goes through whole.
     """
     where = "linear_cross_entropy"
     reduction = resolve_reduction(where, reduction)

@@ -1,5 +1,7 @@
 """Connectionist temporal classification (Graves et al., 2006)."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
 from ._loss_support import gradient_only, resolve_reduction
 from ._widening import widened
 
@@ -109,12 +111,21 @@ def _as_lengths(name: str, lengths: Lengths, batch_size: int) -> Any:
     return array.astype(int).reshape(batch_size)
 
 
+@ops.detected_by(lambda lengths, name, limit: (lengths < 0) | (lengths > limit))
 def _check_lengths(lengths: Any, *, name: str, limit: int) -> None:
     outside = lengths[(lengths < 0) | (lengths > limit)]
     if outside.size:
         raise ValueError(f"ctc_loss: {name} must be from 0 to {limit}, but holds {outside[0]}")
 
 
+def _has_bad_labels(targets: Any, lengths: Any, *, classes: int) -> Any:
+    is_outside = (targets < 0) | (targets >= classes)
+    if targets.ndim == 2:
+        return (is_outside & (jnp.arange(targets.shape[1])[None] < lengths[:, None])).any()
+    return is_outside.any() | (lengths.sum() != len(targets))
+
+
+@ops.detected_by(_has_bad_labels)
 def _check_labels(targets: Any, lengths: Any, *, classes: int) -> None:
     labels: Any = np.asarray(targets)
     if labels.ndim == 2:
@@ -136,20 +147,28 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> jax.Array:
-    """Minus the log-probability of each label sequence, summed over its alignments in time.
+    """Compute the connectionist temporal classification loss of label sequences.
+
+    The loss of a sequence is minus the logarithm of its probability, summed over all the ways to
+    align its labels with the frames (Graves et al., 2006, "Connectionist Temporal Classification").
 
     Args:
-        log_probs: The output of ``log_softmax``, of shape ``(T, N, C)`` or ``(T, C)``.
-        targets: Labels, padded to ``(N, S)`` or concatenated. Padded ones are faster when the
-            lengths are traced, since S bounds them.
-        input_lengths: How many frames of each sequence count. Lengths may be traced.
-        target_lengths: How many labels each sequence has.
+        log_probs: The output of ``log_softmax``, of shape ``(T, N, C)`` or ``(T, C)``, for T
+            frames, N sequences and C classes, the blank among them.
+        targets: The labels, either padded to ``(N, S)`` or one sequence after another along a
+            single axis. Padded ones are faster when the lengths are traced, since S bounds them.
+        input_lengths: How many frames of each sequence count, as N integers. Lengths may be traced.
+        target_lengths: How many labels each sequence has, as N integers.
         blank: The class that stands for no label.
-        reduction: "none", "sum", or "mean", which first divides each loss by its target's length.
-        zero_infinity: Gives a loss and gradient of zero where the input is too short to align.
+        reduction: ``"mean"`` divides each loss by its number of labels, and averages the results.
+            ``"sum"`` adds the losses up, and ``"none"`` returns one for each sequence.
+        zero_infinity: Whether a sequence with too few frames for its labels gets a loss and a
+            gradient of zero. Otherwise its loss is infinite.
 
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
     >>> halves = jnp.log(jnp.full((2, 1, 2), 0.5))
-    >>> round(float(jnp.exp(-ctc_loss(halves, jnp.array([[1]]), [2], [1]))), 4)
+    >>> round(float(jnp.exp(-F.ctc_loss(halves, jnp.array([[1]]), [2], [1]))), 4)
     0.75
     """
     reduction = resolve_reduction("ctc_loss", reduction)

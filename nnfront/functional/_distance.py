@@ -1,5 +1,7 @@
 """Norms, distances and similarities of vectors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -7,9 +9,9 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike
-from .._cell_base import CellBase
-from .._ops import ops
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
+from .._cells.base import CellBase
 from ._loss_support import at_least, at_least_unseen, broadcast, gradient_only
 from ._widening import widened
 
@@ -40,9 +42,9 @@ def _norm(values: jax.Array, p: float, axes: tuple[int, ...]) -> jax.Array:
     if p == 1:
         return magnitudes.sum(axes, keepdims=True)
     if p == math.inf:
-        return magnitudes.max(axes, keepdims=True, initial=0)
+        return ops.largest(magnitudes, axes, keepdims=True, initial=0)
     if p == -math.inf:
-        return magnitudes.min(axes, keepdims=True)
+        return ops.smallest(magnitudes, axes, keepdims=True)
     return _power(_power(magnitudes, p).sum(axes, keepdims=True), 1 / p)
 
 
@@ -73,11 +75,21 @@ def normalize(
     eps: float = 1e-12,
     out: CellBase | None = None,
 ) -> jax.Array:
-    """``input / max(norm, eps)``, with the p-norm over ``dim``.
+    """Scale vectors to a norm of 1.
 
-    The result is also written to ``out``, which must be a Buffer, a Parameter or their ``.data``.
+    The result is ``input / max(norm, eps)``, with the p-norm taken over ``dim``.
 
-    >>> normalize(jnp.array([[1.0, 3.0]]), p=1)
+    Args:
+        input: A floating-point array of any shape. The result has the same shape.
+        p: The order of the norm. ``"fro"`` and ``None`` mean 2.
+        dim: The axis, or the axes, along which each vector lies.
+        eps: The smallest number to divide by, so that a vector of zeros stays zero.
+        out: A ``Buffer``, a ``Parameter`` or their ``.data``, of the input's shape, to which the
+            result is also written.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.normalize(jnp.array([[1.0, 3.0]]), p=1)
     Array([[0.25, 0.75]], dtype=float32)
     """
     if out is not None and not isinstance(out, CellBase):
@@ -106,7 +118,16 @@ def _cosine_similarity(x1: jax.Array, x2: jax.Array, *, dim: int, eps: float) ->
 
 
 def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1e-8) -> jax.Array:
-    """The cosine of the angle between vectors along ``dim``. Norms count as at least ``eps``."""
+    """Compute the cosine of the angle between pairs of vectors.
+
+    The result is ``sum(x1 * x2) / (max(norm(x1), eps) * max(norm(x2), eps))`` along ``dim``. It has
+    the shape of the inputs without that axis.
+
+    Args:
+        x1, x2: Arrays whose shapes broadcast together.
+        dim: The axis along which each vector lies.
+        eps: The least that a norm counts as, which avoids a division by zero.
+    """
     return _cosine_similarity(x1, x2, dim=dim, eps=eps)
 
 
@@ -123,7 +144,17 @@ def _pairwise_distance(
 def pairwise_distance(
     x1: ArrayLike, x2: ArrayLike, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> jax.Array:
-    """The p-norm of ``x1 - x2 + eps`` over the last axis."""
+    """Compute the distance between each vector and its partner in another array.
+
+    The result is the p-norm of ``x1 - x2 + eps`` over the last axis.
+
+    Args:
+        x1, x2: Arrays of shape ``(..., D)`` that broadcast together. The result has shape
+            ``(...)``.
+        p: The order of the norm. 2 gives the Euclidean distance.
+        eps: A small number that is added to each difference.
+        keepdim: Whether the result keeps the last axis, with a size of 1.
+    """
     return _pairwise_distance(x1, x2, p=p, eps=eps, keepdim=keepdim)
 
 
@@ -155,9 +186,19 @@ def _pdist(input: jax.Array, *, p: float) -> jax.Array:
 
 
 def pdist(input: ArrayLike, p: float = 2) -> jax.Array:
-    """The p-norm distances between rows: first from row 0 to each later one, then from row 1...
+    """Compute the distance between every two rows of a matrix.
 
-    >>> pdist(jnp.array([[0.0], [1.0], [3.0]]))
+    Args:
+        input: A floating-point array of shape ``(N, D)``.
+        p: The order of the norm, from 0 to infinity. 2 gives the Euclidean distance.
+
+    Returns:
+        The ``N * (N - 1) / 2`` distances along one axis: first from row 0 to each later row, then
+        from row 1 to each later row, and so on.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.pdist(jnp.array([[0.0], [1.0], [3.0]]))
     Array([1., 3., 2.], dtype=float32)
     """
     return _pdist(input, p=p)

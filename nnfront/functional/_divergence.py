@@ -1,14 +1,16 @@
 """The Kullback-Leibler divergence."""
 
+from __future__ import annotations
+
 import warnings
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
 
-from .._arrays import ArrayLike
-from .._ops import ops
-from ._loss_support import broadcast, legacy_reduction, resolve_reduction
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
+from ._loss_support import REDUCTION, broadcast, legacy_reduction, resolve_reduction
 from ._widening import widened
 
 
@@ -26,6 +28,7 @@ def _kl_div(input: jax.Array, target: jax.Array, *, log_target: bool, reduction:
     return ops.reduce_loss(losses, reduction)
 
 
+@ops.documented(REDUCTION)
 def kl_div(
     input: ArrayLike,
     target: ArrayLike,
@@ -34,10 +37,17 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> jax.Array:
-    """``target * (log(target) - input)``, where ``input`` holds log-probabilities.
+    """Compute the Kullback-Leibler divergence of predicted probabilities from true ones.
 
-    ``reduction="batchmean"`` divides the sum by the batch size, which gives the Kullback-Leibler
-    divergence. With ``log_target``, the target holds log-probabilities too.
+    The loss of each element is ``target * (log(target) - input)``.
+
+    Args:
+        input: The predicted log-probabilities, in any shape, such as the output of ``log_softmax``.
+        target: The true probabilities, in a shape that broadcasts with ``input``.
+        reduction: ``"batchmean"`` divides the sum by the batch size, which gives the divergence of
+            an average sample. ``"mean"`` divides by the number of all elements, and warns about
+            that. ``"sum"`` adds the losses up, and ``"none"`` returns them all.
+        log_target: Whether ``target`` holds log-probabilities too.
     """
     if reduction == "mean" and size_average is None and reduce is None:
         warnings.warn(

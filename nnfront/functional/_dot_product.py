@@ -1,18 +1,28 @@
 """Scaled dot-product attention, on arrays of shape ``(..., heads, length, features)``."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_optional_array
-from .._cell_base import unwrap
-from .._ops import ops
-from .._precision.casting import as_factor
-from ._dropout import dropout
+from .._arrays.autocast import as_factor
+from .._arrays.convert import ArrayLike, as_optional_array
+from .._arrays.find_ops import ops
+from .._arrays.random import next_key
+from .._arrays.writable import unwrap
+from ._mask_bits import split_like
 
 _WHERE = "scaled_dot_product_attention"
+
+
+@ops.detected_by(lambda dropout_p: ~((dropout_p >= 0) & (dropout_p <= 1)))
+def _check_rate(dropout_p: float) -> None:
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"{_WHERE}: dropout_p must be from 0 to 1, got {dropout_p}")
 
 
 def scaled_dot_product_attention(
@@ -26,35 +36,64 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> jax.Array:
-    """Return ``softmax(scale * query @ key.mT + attn_mask) @ value``.
+    """Give each query a mean of the values, weighted by how well it matches their keys.
 
-    The shapes are ``(..., L, E)``, ``(..., S, E)`` and ``(..., S, Ev)``, and the leading axes
-    broadcast. ``scale`` is ``1 / sqrt(E)`` by default. With ``enable_gqa``, consecutive heads of
-    ``query`` (axis -3) share a head of ``key`` and ``value``.
+    The result is ``softmax(scale * query @ key.mT + attn_mask) @ value`` (Vaswani et al., 2017,
+    "Attention Is All You Need"). The leading axes, usually ``(batch, heads)``, broadcast. A query
+    whose keys are all hidden gives zeros.
 
-    A boolean ``attn_mask`` is True where a query **may** attend, the opposite of
-    ``MultiheadAttention``'s. ``is_causal`` also hides the keys after each query's own index. A
-    query with no key left gives zeros. ``dropout_p`` always acts, so pass 0 when evaluating.
+    Args:
+        query: L queries of E features each, of shape ``(..., L, E)``.
+        key: S keys, of shape ``(..., S, E)``.
+        value: One value for each key, of shape ``(..., S, Ev)``.
+        attn_mask: A mask that broadcasts to ``(..., L, S)``. A boolean one is True where a query
+            may attend, which is the opposite of ``MultiheadAttention``'s. A floating-point one is
+            added to the scores.
+        dropout_p: The probability with which an attention weight is dropped. It always acts, so
+            pass 0 when evaluating.
+        is_causal: Whether to hide the keys after each query's own index, in addition to what
+            ``attn_mask`` hides.
+        scale: The factor on the scores. By default it is ``1 / sqrt(E)``.
+        enable_gqa: Whether consecutive heads of ``query`` (axis -3) share a head of ``key`` and
+            ``value``, whose numbers of heads must then divide that of ``query``.
 
+    Returns:
+        An array of shape ``(..., L, Ev)``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
     >>> x = jnp.ones((2, 4, 5, 8))
-    >>> scaled_dot_product_attention(x, x, x, is_causal=True).shape
+    >>> F.scaled_dot_product_attention(x, x, x, is_causal=True).shape
     (2, 4, 5, 8)
     """
-    query, key, value = as_factor(query), as_factor(key), as_factor(value)
-    mask = as_optional_array(attn_mask)
+    arrays = as_factor(query), as_factor(key), as_factor(value), as_optional_array(attn_mask)
+    return attend(*arrays, dropout_p, is_causal, scale, enable_gqa)
+
+
+def attend(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    mask: jax.Array | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    is_transposed: bool = False,
+) -> jax.Array:
+    """``scaled_dot_product_attention``, with the op's hint about the layout."""
     dropout_p = unwrap(dropout_p)
     is_rate_known = not isinstance(dropout_p, jax.core.Tracer)
-    if is_rate_known and not 0 <= dropout_p <= 1:
-        raise ValueError(f"{_WHERE}: dropout_p must be from 0 to 1, got {dropout_p}")
+    ops.check_values(_check_rate, dropout_p)
     _check(query, key, value, mask, enable_gqa)
     if scale is None:
         scale = 1 / math.sqrt(max(query.shape[-1], 1))
-    output: jax.Array
-    if is_rate_known and dropout_p == 0:
-        output = _attend(query, key, value, mask, scale, bool(is_causal))
-    else:
-        weights = attention_weights(query, key, mask, scale, bool(is_causal), zero_if_blind=True)
-        output = weigh_values(dropout(weights, dropout_p), value)
+    scale = unwrap(scale)
+    if isinstance(scale, jax.core.Tracer):
+        query, scale = (ops.widen(query) * scale).astype(query.dtype), 1.0
+    dropout = None if is_rate_known and dropout_p == 0 else (dropout_p, next_key())
+    settings = float(scale), bool(is_causal), is_transposed
+    output: jax.Array = _attend(query, key, value, mask, dropout, *settings)
     return output
 
 
@@ -102,93 +141,50 @@ def check_mask_dtype(where: str, name: str, mask: jax.Array) -> None:
         )
 
 
-def _repeat_heads(array: jax.Array, like: jax.Array) -> jax.Array:
-    """Give each head of ``like`` its own copy of the head that its group shares."""
-    if min(array.ndim, like.ndim) < 3 or not 1 < array.shape[-3] < like.shape[-3]:
-        return array
-    return jnp.repeat(array, like.shape[-3] // array.shape[-3], axis=-3)
-
-
-def _bias(query: jax.Array, key: jax.Array, mask: jax.Array | None, is_causal: bool) -> jax.Array:
-    """What the mask and causality add to the scores. It ends in the axes ``(L, S)``."""
-    lengths = query.shape[-2], key.shape[-2]
-    mask = jnp.zeros(()) if mask is None else mask
-    bias = jnp.where(mask, 0, -jnp.inf) if mask.dtype == bool else mask
-    bias = bias.astype(ops.accumulation_dtype(query.dtype))
-    bias = jnp.broadcast_to(bias, (*bias.shape[:-2], *lengths))
-    if is_causal:
-        is_visible = jnp.broadcast_to(jnp.tri(*lengths, dtype=bool), bias.shape)
-        bias = jnp.where(is_visible, bias, -jnp.inf)
-    return bias
-
-
-def _is_blind(bias: jax.Array) -> jax.Array:
-    """Marks the queries that see no key. Their softmax is NaN, in the gradient too."""
-    return jnp.isneginf(bias).all(-1, keepdims=True)
-
-
-@partial(jax.jit, static_argnames=("is_causal", "zero_if_blind"))
-def attention_weights(
-    query: jax.Array,
-    key: jax.Array,
-    mask: jax.Array | None,
-    scale: float,
-    is_causal: bool,
-    zero_if_blind: bool,
-) -> jax.Array:
-    """The ``(..., L, S)`` weights of the values, in float32 at least."""
-    wide = ops.accumulation_dtype(query.dtype)
-    scores = _product(query, _repeat_heads(key, query).mT) * jnp.asarray(scale, wide)
-    if mask is None and not is_causal:
-        return jax.nn.softmax(scores)
-    bias = jax.lax.broadcast_to_rank(_bias(query, key, mask, is_causal), scores.ndim)
-    if not zero_if_blind:
-        return jax.nn.softmax(scores + bias)
-    is_blind = _is_blind(bias)
-    return jnp.where(is_blind, 0, jax.nn.softmax(scores + jnp.where(is_blind, 0, bias)))
-
-
-def _product(left: jax.Array, right: jax.Array) -> jax.Array:
-    rank = max(left.ndim, right.ndim)
-    left, right = (jax.lax.broadcast_to_rank(x, rank) for x in (left, right))
-    return jnp.matmul(left, right, preferred_element_type=ops.accumulation_dtype(left.dtype))
-
-
-@jax.jit
-def weigh_values(weights: jax.Array, value: jax.Array) -> jax.Array:
-    return _product(weights.astype(value.dtype), _repeat_heads(value, weights)).astype(value.dtype)
-
-
-def _suits_jax(query: jax.Array, key: jax.Array, value: jax.Array) -> bool:
-    """JAX's attention has one layout, a float32 softmax, and no float16 product on a CPU."""
-    return (
-        query.dtype in (jnp.float32, jnp.bfloat16)
-        and query.ndim == key.ndim == 4
-        and key.shape == value.shape
-        and min(query.size, key.size) > 0
-        and query.shape[0] == key.shape[0]
-        and query.shape[1] % key.shape[1] == 0
-    )
-
-
-@partial(jax.jit, static_argnames="is_causal")
+@partial(jax.jit, static_argnames=("scale", "is_causal", "is_transposed"))
 def _attend(
     query: jax.Array,
     key: jax.Array,
     value: jax.Array,
     mask: jax.Array | None,
+    dropout: tuple[jax.Array, jax.Array] | None,
     scale: float,
     is_causal: bool,
+    is_transposed: bool,
 ) -> jax.Array:
-    if not _suits_jax(query, key, value):
-        weights = attention_weights(query, key, mask, scale, is_causal, zero_if_blind=True)
-        output: jax.Array = weigh_values(weights, value)
-        return output
-    by_position = [x.swapaxes(1, 2) for x in (query, key, value)]
-    attend = partial(jax.nn.dot_product_attention, *by_position, scale=scale)
-    if mask is None:
-        return attend(is_causal=is_causal).swapaxes(1, 2)
-    # As a bias, since JAX's own mask is finite, and loses to a float mask of the lowest value.
-    bias = jax.lax.broadcast_to_rank(_bias(query, key, mask, is_causal), 4)
-    is_blind = _is_blind(bias)
-    return jnp.where(is_blind, 0, attend(bias=jnp.where(is_blind, 0, bias)).swapaxes(1, 2))
+    rank = max(query.ndim, key.ndim, value.ndim)
+    leading, (query, key, value, mask) = _with_four_axes(query, key, value, mask)
+    if dropout is None:
+        output = ops.attention(
+            query, key, value, mask, scale=scale, is_causal=is_causal, is_transposed=is_transposed
+        )
+    else:
+        shape, split = (*query.shape[:2], 2), split_like(query, 2)
+        seeds = jax.random.bits(dropout[1], shape, jnp.uint32, out_sharding=split)
+        p = jnp.asarray(dropout[0], ops.accumulation_dtype(query.dtype))
+        output = ops.attention_with_dropout(
+            query, key, value, p, seeds, mask, scale=scale, is_causal=is_causal
+        )
+    return output.reshape((*leading, *output.shape[1:])[-rank:])
+
+
+def _with_four_axes(*arrays: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape of the batch, and the query, key, value and mask with one axis for it."""
+    rank = max(4, *(x.ndim for x in arrays[:3]))
+    query, key, value, mask = jax.tree.map(lambda x: jax.lax.broadcast_to_rank(x, rank), arrays)
+    leading = jnp.broadcast_shapes(query.shape[:-3], key.shape[:-3], value.shape[:-3])
+    counts = [x.shape[-3] for x in (query, key, value)]
+    shared = math.lcm(*counts[1:]) if counts[1] != counts[2] else counts[1]
+
+    def lined_up(array: jax.Array, heads: int) -> jax.Array:
+        if array.shape[-3] not in (1, heads):
+            array = jnp.repeat(array, heads // array.shape[-3], axis=-3)
+        return jax.lax.collapse(
+            jnp.broadcast_to(array, (*leading, heads, *array.shape[-2:])), 0, -3
+        )
+
+    if mask is not None:
+        is_shared = all(size == 1 for size in mask.shape[:-3])
+        mask = jax.lax.collapse(mask, 0, -3) if is_shared else lined_up(mask, mask.shape[-3])
+    heads = shared if counts[0] == 1 else counts[0]
+    return leading, [lined_up(query, heads), lined_up(key, shared), lined_up(value, shared), mask]

@@ -1,5 +1,7 @@
 """Turning indices into vectors."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +10,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array, is_inexact
-from .._cell_base import CellBase
-from .._ops import ops
-from .._precision.casting import as_alike
+from .._arrays.autocast import as_alike
+from .._arrays.convert import ArrayLike, as_array, is_inexact
+from .._arrays.find_ops import ops
+from .._cells.base import CellBase
 from ._widening import widen
+
+_TABLE = """
+Args:
+    weight: The table, of shape ``(num_embeddings, embedding_dim)``.
+    max_norm: If given, each row that is read is first shrunk to at most this norm. That changes
+        ``weight`` itself, which must then be a ``Parameter`` or a ``Buffer``.
+    norm_type: The order of the norm that ``max_norm`` limits.
+    scale_grad_by_freq: Whether to divide each row's gradient by the number of times it is read.
+    sparse: Must be false, as JAX has no sparse gradients. The dense one has the same values.
+"""
 
 
 def refuse_sparse(where: str, sparse: bool) -> None:
@@ -55,6 +67,7 @@ def _look_up(
     return lookup(input, as_array(weight))
 
 
+@ops.documented(_TABLE)
 def embedding(
     input: ArrayLike,
     weight: ArrayLike,
@@ -64,21 +77,21 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> jax.Array:
-    """Look up a row of ``weight`` for each index in ``input``.
+    """Look up a row of a table for each index.
 
-    An index out of range, a negative one too, raises eagerly and gives NaN under ``jit``.
+    The result is ``weight[input]``. An index out of range raises an error, and so does a negative
+    one. Under plain ``jax.jit`` it gives NaN.
 
     Args:
-        input: Integers, in any shape.
-        weight: The table, ``(rows, features)``.
-        padding_idx: A row that gets no gradient.
-        max_norm: First shrink the rows that are read to at most this norm. That changes
-            ``weight``, which must then be a ``Parameter`` or a ``Buffer``.
-        norm_type: The order of that norm.
-        scale_grad_by_freq: Divide each row's gradient by the number of times it is read.
-        sparse: Must be false, as JAX has no sparse gradients.
+        input: Integer indices, in any shape.
+        padding_idx: The index of a row that gets no gradient.
 
-    >>> embedding(jnp.array([2, 0]), jnp.eye(3)).tolist()
+    Returns:
+        An array of shape ``(*input.shape, embedding_dim)``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.embedding(jnp.array([2, 0]), jnp.eye(3)).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     refuse_sparse("embedding", sparse)
@@ -93,6 +106,7 @@ def _as_indices(array: jax.Array) -> jax.Array:
     return array.astype(jnp.int32) if is_narrow else array
 
 
+@ops.documented(_TABLE)
 def embedding_bag(
     input: ArrayLike,
     weight: ArrayLike,
@@ -106,17 +120,31 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> jax.Array:
-    """Look up rows as :func:`embedding` does, and reduce each bag of them to one.
+    """Look up rows of a table, and reduce each bag of them to one row.
+
+    A bag is a list of indices, such as the words of a sentence. An empty bag gives zeros. An index
+    out of range raises an error, or gives NaN under plain ``jax.jit``.
 
     Args:
-        input: ``(bags, length)`` indices, or all the bags' indices in one axis.
-        offsets: Where each bag starts in a 1-D ``input``. An empty bag gives zeros.
-        mode: ``"sum"``, ``"mean"`` or ``"max"``.
-        per_sample_weights: For ``"sum"``, a factor for each index.
-        include_last_offset: ``offsets`` has one more item, where the last bag ends.
-        padding_idx: An index that is left out of every bag.
+        input: Integer indices: either ``(bags, length)`` for bags of one length, or all the bags
+            one after another along a single axis.
+        offsets: Where each bag starts in an ``input`` with a single axis, beginning with 0. Leave
+            it out for an ``input`` with two axes.
+        scale_grad_by_freq: Whether to divide each row's gradient by the number of times it is read.
+            It cannot be used with ``mode="max"``.
+        mode: How to reduce a bag: ``"sum"``, ``"mean"`` or ``"max"``.
+        per_sample_weights: A factor for each index, in the shape of ``input``. It needs
+            ``mode="sum"``.
+        include_last_offset: Whether ``offsets`` has one more item, which is where the last bag
+            ends.
+        padding_idx: An index that is left out of every bag, and whose row gets no gradient.
 
-    >>> embedding_bag(jnp.array([0, 1, 1]), jnp.eye(2), offsets=jnp.array([0, 2])).tolist()
+    Returns:
+        An array of shape ``(bags, embedding_dim)``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.embedding_bag(jnp.array([0, 1, 1]), jnp.eye(2), offsets=jnp.array([0, 2])).tolist()
     [[0.5, 0.5], [0.0, 1.0]]
     """
     refuse_sparse("embedding_bag", sparse)
@@ -143,12 +171,20 @@ def embedding_bag(
 
 
 def one_hot(tensor: ArrayLike, num_classes: int = -1) -> jax.Array:
-    """Add a last axis of ``num_classes`` integers, with 1 at each class in ``tensor``, else 0.
+    """Turn each class index into a row with a 1 at that index, and 0 elsewhere.
 
-    By default the largest class is the last, which cannot be known under ``jit``. A class out of
-    range raises eagerly. Under ``jit``, as integers have no NaN, its row is the lowest integer.
+    Args:
+        tensor: Integer classes, in any shape. A class out of range raises an error. Under plain
+            ``jax.jit`` its row is filled with the lowest integer, since integers have no NaN.
+        num_classes: The length of a row. By default it is the largest class plus 1. That cannot be
+            known under ``jit`` or ``vmap``, so pass it there.
 
-    >>> one_hot(jnp.array([2, 0])).tolist()
+    Returns:
+        Integers of shape ``(*tensor.shape, num_classes)``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.one_hot(jnp.array([2, 0])).tolist()
     [[0, 0, 1], [1, 0, 0]]
     """
     classes = as_array(tensor)
@@ -169,6 +205,12 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> jax.Array:
     return rows
 
 
+def _is_no_class(classes: jax.Array, *, count: int) -> jax.Array:
+    wide = classes.astype(int)
+    return (wide < 0) | (wide >= count)
+
+
+@ops.detected_by(_is_no_class)
 def _check_classes(classes: Any, *, count: int) -> None:
     classes = np.asarray(classes)
     outside = classes[(classes < 0) | (classes >= count)]
@@ -183,5 +225,5 @@ def _check_classes(classes: Any, *, count: int) -> None:
 def _one_hot(classes: jax.Array, count: int) -> jax.Array:
     classes = classes.astype(int)
     rows = jax.nn.one_hot(classes, count, dtype=classes.dtype)
-    is_outside = (classes < 0) | (classes >= count)
+    is_outside = _is_no_class(classes, count=count)
     return jnp.where(is_outside[..., None], np.iinfo(rows.dtype).min, rows)

@@ -1,5 +1,7 @@
 """Sampling images on a grid."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 
@@ -7,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_alike
+from .._arrays.autocast import as_alike
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
 from ._widening import widen
 
 
@@ -20,19 +22,26 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> jax.Array:
-    """Read ``input`` at the positions in ``grid``, which run from -1 to 1 across it.
+    """Read images or volumes at given positions, interpolating between their pixels.
 
     Args:
-        input: ``(N, C, H, W)`` or ``(N, C, D, H, W)``.
-        grid: ``(N, H_out, W_out, 2)`` of ``(x, y)``, or ``(N, D_out, H_out, W_out, 3)`` of
-            ``(x, y, z)``. A position that is NaN gives NaN.
+        input: Images of shape ``(N, C, H, W)``, or volumes of shape ``(N, C, D, H, W)``.
+        grid: The positions, which run from -1 to 1 across the input: ``(N, H_out, W_out, 2)`` of
+            ``(x, y)``, or ``(N, D_out, H_out, W_out, 3)`` of ``(x, y, z)``. x runs along the width.
+            A position that is NaN gives NaN.
         mode: ``"bilinear"`` (trilinear for a volume), ``"nearest"``, or for images ``"bicubic"``.
-        padding_mode: What lies outside: ``"zeros"``, ``"border"`` or ``"reflection"``.
-        align_corners: Put -1 and 1 at the centres of the corner pixels. By default they are at
+        padding_mode: What lies outside the input: ``"zeros"``, the nearest pixel of the
+            ``"border"``, or the input's ``"reflection"``.
+        align_corners: Whether -1 and 1 are the centres of the corner pixels. By default they are
             the outer edges; code written before PyTorch 1.3 expects ``True``.
 
+    Returns:
+        An array of shape ``(N, C, H_out, W_out)`` or ``(N, C, D_out, H_out, W_out)``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
     >>> image = jnp.array([[[[1.0, 2.0], [3.0, 4.0]]]])
-    >>> grid_sample(image, jnp.zeros((1, 1, 1, 2))).item()
+    >>> F.grid_sample(image, jnp.zeros((1, 1, 1, 2))).item()
     2.5
     """
     return ops.grid_sample(
@@ -46,12 +55,21 @@ def grid_sample(
 def affine_grid(
     theta: ArrayLike, size: Sequence[int], align_corners: bool | None = None
 ) -> jax.Array:
-    """The grid with which :func:`grid_sample` applies the affine maps ``theta``.
+    """Make the grid with which ``grid_sample`` applies affine maps.
 
-    ``theta`` is ``(N, 2, 3)`` for a result of ``size`` ``(N, C, H, W)``, and ``(N, 3, 4)`` for
-    ``(N, C, D, H, W)``. Give both functions the same ``align_corners``.
+    Args:
+        theta: One matrix for each sample, which maps a position in the output to the position to
+            read: ``(N, 2, 3)`` for images, or ``(N, 3, 4)`` for volumes.
+        size: The shape that ``grid_sample`` is to return: ``(N, C, H, W)`` or ``(N, C, D, H, W)``.
+        align_corners: Whether -1 and 1 are the centres of the corner pixels, rather than their
+            outer edges. Give ``grid_sample`` the same value.
 
-    >>> affine_grid(jnp.eye(2, 3)[None], (1, 1, 1, 2)).tolist()
+    Returns:
+        Positions of shape ``(N, H, W, 2)`` or ``(N, D, H, W, 3)``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.affine_grid(jnp.eye(2, 3)[None], (1, 1, 1, 2)).tolist()
     [[[[-0.5, 0.0], [0.5, 0.0]]]]
     """
     theta = as_array(theta)

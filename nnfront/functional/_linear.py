@@ -1,20 +1,33 @@
 """The maps of fully connected layers."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike
-from .._ops import ops
-from .._precision.casting import as_alike, as_factor
+from .._arrays.autocast import as_alike, as_factor
+from .._arrays.convert import ArrayLike
+from .._arrays.find_ops import ops
 
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> jax.Array:
-    """Return ``input @ weight.T + bias``.
+    """Map the last axis of an array by a matrix, and add a bias.
 
-    ``input`` is ``(..., in_features)``, and ``weight`` is ``(out_features, in_features)`` or
-    ``(in_features,)``. ``bias`` is ``(out_features,)``, or else broadcasts to the output.
+    The result is ``input @ weight.T + bias``.
 
-    >>> linear(jnp.ones((8, 3)), jnp.ones((2, 3))).shape
+    Args:
+        input: An array of shape ``(..., in_features)``, with any number of leading axes.
+        weight: A matrix of shape ``(out_features, in_features)``. A vector of shape
+            ``(in_features,)`` gives a result without the last axis.
+        bias: An array of shape ``(out_features,)``, another that broadcasts to the result, or
+            ``None``.
+
+    Returns:
+        An array of shape ``(..., out_features)``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.linear(jnp.ones((8, 3)), jnp.ones((2, 3))).shape
     (8, 2)
     """
     input, weight, bias = as_factor(input), as_factor(weight), as_factor(bias)
@@ -42,8 +55,17 @@ def mixed_linear(input: jax.Array, weight: jax.Array, bias: jax.Array | None = N
 def bilinear(
     input1: ArrayLike, input2: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
 ) -> jax.Array:
-    """Return ``input1 @ weight[k] @ input2 + bias[k]`` for each output feature ``k``.
+    """Combine two inputs by one bilinear form for each output feature.
 
-    The inputs are ``(..., in1)`` and ``(..., in2)``, and ``weight`` is ``(out, in1, in2)``.
+    Output feature ``k`` is ``input1 @ weight[k] @ input2 + bias[k]``.
+
+    Args:
+        input1: An array of shape ``(..., in1_features)``.
+        input2: An array of shape ``(..., in2_features)``, with the same leading axes.
+        weight: An array of shape ``(out_features, in1_features, in2_features)``.
+        bias: An array of shape ``(out_features,)``, or ``None``.
+
+    Returns:
+        An array of shape ``(..., out_features)``.
     """
     return ops.bilinear(*as_alike(input1, input2, weight, bias))

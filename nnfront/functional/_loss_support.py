@@ -3,7 +3,16 @@
 import jax
 import jax.numpy as jnp
 
-from .._ops import ops
+from .._arrays.find_ops import ops
+
+REDUCTION = """
+Args:
+    size_average: An old spelling: ``False`` means ``reduction="sum"``.
+    reduce: An old spelling: ``False`` means ``reduction="none"``. If this or ``size_average``
+        is given, ``reduction`` is ignored.
+    reduction: ``"mean"`` or ``"sum"`` reduces the losses to a scalar. ``"none"`` returns them
+        all.
+"""
 
 
 def broadcast(where: str, **arrays: jax.Array) -> list[jax.Array]:

@@ -1,22 +1,38 @@
 """Hinge losses, which ask that scores or distances lie a margin apart."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_precise
+from .._arrays.autocast import as_precise
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
 from ._distance import pairwise_distance
-from ._loss_support import at_least, broadcast, check_same_rank, resolve_reduction
+from ._loss_support import REDUCTION, at_least, broadcast, check_same_rank, resolve_reduction
 from ._widening import widened
 
 Distance = Callable[[jax.Array, jax.Array], ArrayLike]
 
 _COSINE_EPSILON = 1e-12
 
+_TRIPLET = f"""
+For a distance ``d``, the loss of each triplet is
 
+    max(0, margin + d(anchor, positive) - d(anchor, negative))
+
+Args:
+    anchor: The vectors to compare with, usually of shape ``(N, D)`` or ``(D,)``.
+    positive: For each anchor, a vector that should be near it, in the same shape.
+    negative: For each anchor, a vector that should be far from it, in the same shape.
+    margin: How much farther the negative should be than the positive. It must be above 0.
+    swap: Whether to measure the negative's distance from the nearer of anchor and positive.
+{REDUCTION}"""
+
+
+@ops.documented(REDUCTION)
 def multi_margin_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -27,9 +43,17 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``weight[y] / C`` times the sum over ``i != y`` of ``max(0, margin - x[y] + x[i]) ** p``.
+    """Compute the hinge loss of samples that each belong to one of many classes.
 
-    The scores x are ``(N, C)`` or ``(C,)``, the target holds the classes y, and ``p`` is 1 or 2.
+    For scores ``x`` and the true class ``y``, the loss of a sample is ``weight[y] / C`` times the
+    sum of ``max(0, margin - x[y] + x[i]) ** p`` over all other classes ``i``.
+
+    Args:
+        input: Scores of shape ``(N, C)`` or ``(C,)``, for C classes.
+        target: The integer class of each sample, of shape ``(N,)`` or ``()``.
+        p: The power of each term, which is 1 or 2.
+        margin: How far the true class's score should be above each of the others.
+        weight: A factor for each class, of shape ``(C,)``.
     """
     reduction = resolve_reduction("multi_margin_loss", reduction, size_average, reduce)
     input, target = as_precise(input), as_array(target)
@@ -40,6 +64,7 @@ def multi_margin_loss(
     )
 
 
+@ops.documented(REDUCTION)
 def multilabel_margin_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -47,9 +72,15 @@ def multilabel_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``1 / C`` times the sum of ``max(0, 1 - x[y] + x[i])`` over labels y and other classes i.
+    """Compute the hinge loss of samples that may each belong to several classes.
 
-    Input and target are both ``(N, C)`` or ``(C,)``. A row's labels end at its first -1.
+    For scores ``x``, the loss of a sample is ``1 / C`` times the sum of ``max(0, 1 - x[y] + x[i])``
+    over all its labels ``y`` and all other classes ``i``.
+
+    Args:
+        input: Scores of shape ``(N, C)`` or ``(C,)``, for C classes.
+        target: Integers in the same shape. Each row lists a sample's classes, and ends at its first
+            -1.
     """
     reduction = resolve_reduction("multilabel_margin_loss", reduction, size_average, reduce)
     input, target = as_precise(input), as_array(target)
@@ -61,9 +92,9 @@ def multilabel_margin_loss(
 
 @jax.jit
 def _signs(target: jax.Array) -> jax.Array:
-    """A target of 1 or -1 as that integer and any other as 0, so that it sets no result's dtype."""
+    """1 and -1 as they are, and 0 for any other. Integers, so that the inputs set the dtype."""
     wide = target.astype(float)
-    return (wide == 1).astype(int) - (wide == -1)
+    return (wide == 1).astype(int) - (wide == -1).astype(int)
 
 
 @widened()
@@ -75,6 +106,7 @@ def _hinge_embedding(
     return ops.reduce_loss(apart + jnp.where(target != -1, input, 0), reduction)
 
 
+@ops.documented(REDUCTION)
 def hinge_embedding_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -83,7 +115,17 @@ def hinge_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``input`` where the target is 1, and ``max(0, margin - input)`` where it is -1."""
+    """Compute a loss that shrinks the distances of like pairs, and grows those of unlike pairs.
+
+    The loss of each element is ``input`` where the target is 1, and ``max(0, margin - input)``
+    where it is -1.
+
+    Args:
+        input: Distances, in any shape.
+        target: 1 for a like pair and -1 for an unlike one, in a shape that broadcasts with
+            ``input``.
+        margin: The distance from which an unlike pair has no loss.
+    """
     reduction = resolve_reduction("hinge_embedding_loss", reduction, size_average, reduce)
     return _hinge_embedding(input, _signs(as_array(target)), margin=margin, reduction=reduction)
 
@@ -98,6 +140,7 @@ def _margin_ranking(
     return ops.reduce_loss(at_least(margin - target * (input1 - input2), 0), reduction)
 
 
+@ops.documented(REDUCTION)
 def margin_ranking_loss(
     input1: ArrayLike,
     input2: ArrayLike,
@@ -107,7 +150,16 @@ def margin_ranking_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``max(0, margin - target * (input1 - input2))``, for targets of 1 and -1."""
+    """Compute a loss that asks one score of each pair to be above the other.
+
+    The loss of each pair is ``max(0, margin - target * (input1 - input2))``.
+
+    Args:
+        input1, input2: The scores, usually of shape ``(N,)``.
+        target: 1 where ``input1`` should be the higher, and -1 where ``input2`` should. All three
+            arrays must have the same number of axes, and broadcast together.
+        margin: How far apart the two scores should be.
+    """
     reduction = resolve_reduction("margin_ranking_loss", reduction, size_average, reduce)
     return _margin_ranking(input1, input2, target, margin=margin, reduction=reduction)
 
@@ -130,6 +182,7 @@ def _cosine_embedding(
     return ops.reduce_loss(jnp.where(target == 1, 1 - cosines, unlike), reduction)
 
 
+@ops.documented(REDUCTION)
 def cosine_embedding_loss(
     input1: ArrayLike,
     input2: ArrayLike,
@@ -139,7 +192,16 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """Of two rows' cosine: ``1 - cos`` for a target of 1, and ``max(0, cos - margin)`` for -1."""
+    """Compute a loss that aligns like pairs of vectors, and turns unlike pairs apart.
+
+    With ``cos`` the cosine of the angle between two vectors, their loss is ``1 - cos`` where the
+    target is 1, and ``max(0, cos - margin)`` where it is -1.
+
+    Args:
+        input1, input2: The vectors, of shape ``(N, D)`` or ``(D,)``.
+        target: 1 for a like pair and -1 for an unlike one, of shape ``(N,)`` or ``()``.
+        margin: The cosine below which an unlike pair has no loss.
+    """
     reduction = resolve_reduction("cosine_embedding_loss", reduction, size_average, reduce)
     return _cosine_embedding(
         input1, input2, _signs(as_array(target)), margin=margin, reduction=reduction
@@ -186,6 +248,7 @@ def _triplet_with_norm(
     return _triplet_loss("triplet_margin_loss", triplet, distance, margin, swap, reduction)
 
 
+@ops.documented(_TRIPLET)
 def triplet_margin_loss(
     anchor: ArrayLike,
     positive: ArrayLike,
@@ -198,9 +261,11 @@ def triplet_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``max(0, margin + d(anchor, positive) - d(anchor, negative))``, with ``pairwise_distance``.
+    """Compute a loss that puts each anchor nearer to its positive than to its negative.
 
-    With ``swap``, the negative's distance is that from the nearer of anchor and positive.
+    Args:
+        p: The order of the norm that ``pairwise_distance`` takes as the distance.
+        eps: A small number that it adds to each difference.
     """
     reduction = resolve_reduction("triplet_margin_loss", reduction, size_average, reduce)
     return _triplet_with_norm(
@@ -208,6 +273,7 @@ def triplet_margin_loss(
     )
 
 
+@ops.documented(_TRIPLET)
 def triplet_margin_with_distance_loss(
     anchor: ArrayLike,
     positive: ArrayLike,
@@ -218,7 +284,12 @@ def triplet_margin_with_distance_loss(
     swap: bool = False,
     reduction: str = "mean",
 ) -> jax.Array:
-    """``triplet_margin_loss`` with any function or module as the distance."""
+    """Compute the ``triplet_margin_loss`` with a distance of your own.
+
+    Args:
+        distance_function: A function or module that takes two batches, and returns the distance of
+            each pair. By default it is the Euclidean ``pairwise_distance``.
+    """
     where = "triplet_margin_with_distance_loss"
     reduction = resolve_reduction(where, reduction)
     triplet = (anchor, positive, negative)

@@ -11,38 +11,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-# From Salmon and others, "Parallel Random Numbers: As Easy as 1, 2, 3", 2011.
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_KEY_PARITY = np.uint32(0x1BD11BDA)
-_MANTISSA_BITS = 23
-
-
-def _threefry(key: jax.Array, counters: jax.Array) -> jax.Array:
-    words = jax.random.key_data(key)
-    schedule = [words[0], words[1], words[0] ^ words[1] ^ _KEY_PARITY]
-    left, right = schedule[0], counters + schedule[1]
-    for block in range(1, 6):
-        for rotation in _ROTATIONS[(block - 1) % 2]:
-            left += right
-            right = (right << rotation | right >> 32 - rotation) ^ left
-        left += schedule[block % 3]
-        right += schedule[(block + 1) % 3] + np.uint32(block)
-    return left ^ right
+from .._arrays.find_ops import ops
 
 
 def _unrolled(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    bits = _threefry(key, lax.iota(np.uint32, math.prod(shape)).reshape(shape))
-    fractions = (bits >> 32 - _MANTISSA_BITS).astype(np.int32)
-    return fractions.astype(np.float32) * 2.0**-_MANTISSA_BITS
+    words = jax.random.key_data(key)
+    counters = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    return ops.hashed_uniform((words[0], words[1]), np.uint32(0), counters)
+
+
+def split_like(input: jax.Array, rank: int) -> jax.NamedSharding | None:
+    """How explicit mesh axes split the first ``rank`` axes, if they do.
+
+    Without it, each device would draw the mask of the whole batch.
+    """
+    typed = jax.typeof(input).sharding
+    spec = typed.spec[:rank]
+    return typed.update(spec=jax.P(*spec)) if any(spec) else None
 
 
 def uniform_like(input: jax.Array, key: jax.Array, rank: int) -> jax.Array:
     """A float32 from 0 to 1 for each place along the first ``rank`` axes of ``input``."""
     shape = input.shape[:rank] + (1,) * (input.ndim - rank)
-    typed = jax.typeof(input).sharding
-    spec, size = typed.spec[:rank], math.prod(shape)
-    # On explicit mesh axes, each device would otherwise draw the mask of the whole batch.
-    split = typed.update(spec=jax.P(*spec)) if any(spec) else None
+    split, size = split_like(input, rank), math.prod(shape)
 
     def in_jax(key: jax.Array) -> jax.Array:
         return jax.random.uniform(key, shape, jnp.float32, out_sharding=split)

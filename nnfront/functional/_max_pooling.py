@@ -1,24 +1,64 @@
-"""Pooling by maxima.
+"""Pooling by maxima."""
 
-Each pooling is written once as ``*_with_indices``. That form always returns the indices: it
-takes ``return_indices`` only so that the two forms have the same arguments.
-"""
+from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
 
 import jax
 import numpy as np
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_alike
-from .._random import next_key
-from ._avg_pooling import OptionalSizes, adaptive_size
+from .._arrays.autocast import as_alike
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
+from .._arrays.random import next_key
+from .._state.foreign import as_numpy
+from ._avg_pooling import ADAPTIVE, WINDOW_ARGS, OptionalSizes, adaptive_size
 from ._conv import Sizes
+from ._ranks import RANKS, SPATIAL_INPUT
 
 Maxima = tuple[jax.Array, ...]  # the output and its indices
 Ratios = float | Sequence[float]
+_Arguments = ParamSpec("_Arguments")
+
+_INDICES = """
+Args:
+    return_indices: Whether to return the pair ``(output, indices)``. The indices are int32,
+        have the output's shape, and give the place of each maximum in its flattened channel.
+"""
+
+_MAXIMUM = f"""
+A window that holds a NaN gives NaN. Of equal maxima, the first gets the gradient. The batch and
+channel axes stay as they are, and each spatial size becomes
+
+    (size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1
+
+Args:
+    padding: How far the windows reach beyond both ends of each spatial axis, at most half of
+        ``kernel_size``. The padding is never a window's maximum.
+    dilation: The step between the elements of a window.
+{WINDOW_ARGS}{_INDICES}"""
+
+_FRACTIONAL = f"""
+The steps between windows vary at random, so the size can shrink by a factor that is no whole
+number (Graham, 2014, "Fractional Max-Pooling"). Each channel of each sample draws its own steps
+on every call. The batch and channel axes stay as they are.
+
+Args:
+    kernel_size: The size of a window: $sizes.
+    output_size: The spatial size of the result, given like ``kernel_size``. Pass either this or
+        ``output_ratio``.
+    output_ratio: The spatial size of the result as a fraction of the input's, between 0 and 1.
+        It is one number, or one for each spatial axis.
+    _random_samples: Numbers from 0 to 1, of shape ``(N, C, $n)``, to use in place of the draws.
+{SPATIAL_INPUT}{_INDICES}"""
+
+_ALWAYS_INDICES = """
+Args:
+    return_indices: Ignored. The result is always the pair ``(output, indices)``, whose int32
+        indices give the place of each maximum in its flattened channel.
+"""
 
 
 def _select(maxima: Maxima, return_indices: bool) -> Any:
@@ -45,19 +85,7 @@ def _max_pool(
     )
 
 
-def max_pool1d_with_indices(
-    input: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Maxima:
-    """:func:`max_pool1d`, always with the indices."""
-    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode)
-
-
+@ops.documented(_MAXIMUM, **RANKS[1])
 def max_pool1d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -67,27 +95,12 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """Take the maximum of each window of ``(N, C, L)`` or ``(C, L)`` input.
-
-    See :func:`max_pool2d`.
-    """
-    maxima = max_pool1d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode)
+    """Take the maximum of each window of ``(N, C, L)`` or ``(C, L)`` input."""
+    maxima = _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode)
     return _select(maxima, return_indices)
 
 
-def max_pool2d_with_indices(
-    input: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Maxima:
-    """:func:`max_pool2d`, always with the indices."""
-    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode)
-
-
+@ops.documented(_MAXIMUM, **RANKS[2])
 def max_pool2d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -99,32 +112,16 @@ def max_pool2d(
 ) -> Any:
     """Take the maximum of each window of ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
-    ``stride`` is ``kernel_size`` by default. ``padding`` never wins, ``dilation`` spaces a window's
-    elements, and ``ceil_mode`` keeps a last window that overhangs. A NaN wins its windows, and of
-    equal maxima the first gets the gradient. With ``return_indices`` the result is a pair, whose
-    second item holds the int32 place of each maximum in its flattened channel.
-
     >>> import jax.numpy as jnp
-    >>> max_pool2d(jnp.arange(8.0).reshape(1, 2, 4), 2)
+    >>> import nnfront.functional as F
+    >>> F.max_pool2d(jnp.arange(8.0).reshape(1, 2, 4), 2)
     Array([[[5., 7.]]], dtype=float32)
     """
-    maxima = max_pool2d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode)
+    maxima = _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode)
     return _select(maxima, return_indices)
 
 
-def max_pool3d_with_indices(
-    input: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Maxima:
-    """:func:`max_pool3d`, always with the indices."""
-    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode)
-
-
+@ops.documented(_MAXIMUM, **RANKS[3])
 def max_pool3d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -134,11 +131,8 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """Take the maximum of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See :func:`max_pool2d`.
-    """
-    maxima = max_pool3d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode)
+    """Take the maximum of each window of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
+    maxima = _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode)
     return _select(maxima, return_indices)
 
 
@@ -148,61 +142,31 @@ def _adaptive_max_pool(dims: int, input: ArrayLike, output_size: OptionalSizes) 
     return ops.adaptive_max_pool(array, spatial_dims=dims, output_size=size)
 
 
-def adaptive_max_pool1d_with_indices(
-    input: ArrayLike, output_size: Sizes, return_indices: bool = False
-) -> Maxima:
-    """:func:`adaptive_max_pool1d`, always with the indices."""
-    return _adaptive_max_pool(1, input, output_size)
-
-
+@ops.documented(ADAPTIVE, _INDICES, **RANKS[1])
 def adaptive_max_pool1d(input: ArrayLike, output_size: Sizes, return_indices: bool = False) -> Any:
-    """Bring ``(N, C, L)`` or ``(C, L)`` input to ``output_size`` by maxima.
-
-    See :func:`adaptive_max_pool2d`.
-    """
-    maxima = adaptive_max_pool1d_with_indices(input, output_size)
-    return _select(maxima, return_indices)
+    """Bring ``(N, C, L)`` or ``(C, L)`` input to a given size by taking maxima."""
+    return _select(_adaptive_max_pool(1, input, output_size), return_indices)
 
 
-def adaptive_max_pool2d_with_indices(
-    input: ArrayLike, output_size: OptionalSizes, return_indices: bool = False
-) -> Maxima:
-    """:func:`adaptive_max_pool2d`, always with the indices."""
-    return _adaptive_max_pool(2, input, output_size)
-
-
+@ops.documented(ADAPTIVE, _INDICES, **RANKS[2])
 def adaptive_max_pool2d(
     input: ArrayLike, output_size: OptionalSizes, return_indices: bool = False
 ) -> Any:
-    """Bring ``(N, C, H, W)`` or ``(C, H, W)`` input to ``output_size`` by maxima.
-
-    The windows are those of :func:`adaptive_avg_pool2d`, and the indices as in :func:`max_pool2d`.
-    """
-    maxima = adaptive_max_pool2d_with_indices(input, output_size)
-    return _select(maxima, return_indices)
+    """Bring ``(N, C, H, W)`` or ``(C, H, W)`` input to a given size by taking maxima."""
+    return _select(_adaptive_max_pool(2, input, output_size), return_indices)
 
 
-def adaptive_max_pool3d_with_indices(
-    input: ArrayLike, output_size: OptionalSizes, return_indices: bool = False
-) -> Maxima:
-    """:func:`adaptive_max_pool3d`, always with the indices."""
-    return _adaptive_max_pool(3, input, output_size)
-
-
+@ops.documented(ADAPTIVE, _INDICES, **RANKS[3])
 def adaptive_max_pool3d(
     input: ArrayLike, output_size: OptionalSizes, return_indices: bool = False
 ) -> Any:
-    """Bring ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to ``output_size`` by maxima.
-
-    See :func:`adaptive_max_pool2d`.
-    """
-    maxima = adaptive_max_pool3d_with_indices(input, output_size)
-    return _select(maxima, return_indices)
+    """Bring ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input to a given size by taking maxima."""
+    return _select(_adaptive_max_pool(3, input, output_size), return_indices)
 
 
 def as_ratios(where: str, ratios: Ratios, dims: int) -> tuple[float, ...]:
     """Return ``dims`` ratios, given that many, or a number that stands for all."""
-    values: list[Any] = np.asarray(ratios).tolist() if np.ndim(ratios) else [ratios] * dims
+    values: list[Any] = as_numpy(ratios).tolist() if np.ndim(ratios) else [ratios] * dims
     if len(values) != dims:
         raise ValueError(
             f"{where}: output_ratio must be a number or a sequence of {dims}, got {ratios}"
@@ -237,18 +201,7 @@ def _fractional_max_pool(
     )
 
 
-def fractional_max_pool2d_with_indices(
-    input: ArrayLike,
-    kernel_size: Sizes,
-    output_size: Sizes | None = None,
-    output_ratio: Ratios | None = None,
-    return_indices: bool = False,
-    _random_samples: ArrayLike | None = None,
-) -> Maxima:
-    """:func:`fractional_max_pool2d`, always with the indices."""
-    return _fractional_max_pool(2, input, kernel_size, output_size, output_ratio, _random_samples)
-
-
+@ops.documented(_FRACTIONAL, **RANKS[2])
 def fractional_max_pool2d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -259,32 +212,16 @@ def fractional_max_pool2d(
 ) -> Any:
     """Take maxima of randomly spaced windows of ``(N, C, H, W)`` or ``(C, H, W)`` input.
 
-    The result has ``output_size`` or, without one, ``output_ratio`` of the input's size. Each
-    channel of each sample draws its own spacing, unless ``_random_samples`` of shape ``(N, C, 2)``
-    gives the draws. From Graham, "Fractional Max-Pooling" (2014).
-
     >>> import jax.numpy as jnp
-    >>> fractional_max_pool2d(jnp.ones((3, 10, 10)), 2, output_ratio=0.7).shape
+    >>> import nnfront.functional as F
+    >>> F.fractional_max_pool2d(jnp.ones((3, 10, 10)), 2, output_ratio=0.7).shape
     (3, 7, 7)
     """
-    maxima = fractional_max_pool2d_with_indices(
-        input, kernel_size, output_size, output_ratio, _random_samples=_random_samples
-    )
+    maxima = _fractional_max_pool(2, input, kernel_size, output_size, output_ratio, _random_samples)
     return _select(maxima, return_indices)
 
 
-def fractional_max_pool3d_with_indices(
-    input: ArrayLike,
-    kernel_size: Sizes,
-    output_size: Sizes | None = None,
-    output_ratio: Ratios | None = None,
-    return_indices: bool = False,
-    _random_samples: ArrayLike | None = None,
-) -> Maxima:
-    """:func:`fractional_max_pool3d`, always with the indices."""
-    return _fractional_max_pool(3, input, kernel_size, output_size, output_ratio, _random_samples)
-
-
+@ops.documented(_FRACTIONAL, **RANKS[3])
 def fractional_max_pool3d(
     input: ArrayLike,
     kernel_size: Sizes,
@@ -293,11 +230,32 @@ def fractional_max_pool3d(
     return_indices: bool = False,
     _random_samples: ArrayLike | None = None,
 ) -> Any:
-    """Take maxima of randomly spaced windows of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input.
-
-    See :func:`fractional_max_pool2d`.
-    """
-    maxima = fractional_max_pool3d_with_indices(
-        input, kernel_size, output_size, output_ratio, _random_samples=_random_samples
-    )
+    """Take maxima of randomly spaced windows of ``(N, C, D, H, W)`` or ``(C, D, H, W)`` input."""
+    maxima = _fractional_max_pool(3, input, kernel_size, output_size, output_ratio, _random_samples)
     return _select(maxima, return_indices)
+
+
+def _with_indices(pool: Callable[_Arguments, Any]) -> Callable[_Arguments, Maxima]:
+    """The twin of ``pool`` that returns the indices, whatever ``return_indices`` says."""
+    signature = inspect.signature(pool)
+
+    def twin(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        call.arguments["return_indices"] = True
+        return pool(*call.args, **call.kwargs)
+
+    twin.__name__ = twin.__qualname__ = f"{pool.__name__}_with_indices"
+    twin.__doc__ = f"Compute ``{pool.__name__}``, and always return the indices too."
+    twin.__signature__ = signature.replace(return_annotation="Maxima")  # type: ignore[attr-defined]
+    return ops.documented(_ALWAYS_INDICES, pool)(twin)
+
+
+max_pool1d_with_indices = _with_indices(max_pool1d)
+max_pool2d_with_indices = _with_indices(max_pool2d)
+max_pool3d_with_indices = _with_indices(max_pool3d)
+adaptive_max_pool1d_with_indices = _with_indices(adaptive_max_pool1d)
+adaptive_max_pool2d_with_indices = _with_indices(adaptive_max_pool2d)
+adaptive_max_pool3d_with_indices = _with_indices(adaptive_max_pool3d)
+fractional_max_pool2d_with_indices = _with_indices(fractional_max_pool2d)
+fractional_max_pool3d_with_indices = _with_indices(fractional_max_pool3d)

@@ -1,5 +1,7 @@
 """Normalisation over a batch, an instance, a group of channels or the last axes."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Iterable
@@ -9,13 +11,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array, as_optional_array, detach
-from .._cell_base import CellBase
-from .._ops import ops
-from .._precision.casting import as_precise
+from .._arrays.autocast import as_precise
+from .._arrays.convert import ArrayLike, as_array, as_optional_array, detach
+from .._arrays.find_ops import ops
+from .._arrays.writable import unwrap
+from .._cells.base import CellBase
 from ._widening import widen, widened
 
 Shape = int | Iterable[int]
+
+_PER_CHANNEL = """
+Args:
+    input: An array of shape ``(N, C, ...)``, for N samples of C channels. The result has the
+        same shape.
+    weight: A factor for each channel, of shape ``(C,)``, or ``None``.
+    bias: A number to add to each channel, of shape ``(C,)``, or ``None``.
+    eps: A small number that is added to the variance, to avoid a division by zero.
+    momentum: How far an update moves the running statistics: each becomes
+        ``(1 - momentum) * old + momentum * new``.
+"""
+
+_LAST_AXES = """
+Args:
+    input: An array of shape ``(..., *normalized_shape)``. The result has the same shape.
+    normalized_shape: The sizes of the last axes, over which the statistics are taken. One int
+        means the last axis alone.
+    weight: A factor for each element, of shape ``normalized_shape``, or ``None``.
+    bias: A number to add to each element, of shape ``normalized_shape``, or ``None``.
+"""
 
 
 def as_shape(normalized_shape: Shape) -> tuple[int, ...]:
@@ -23,22 +46,20 @@ def as_shape(normalized_shape: Shape) -> tuple[int, ...]:
     return tuple(map(operator.index, sizes))
 
 
-def _center(input: jax.Array, axes: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
-    """``input`` less its mean, and the biased variance."""
-    count = max(math.prod(input.shape[axis] for axis in axes), 1)
-
-    def mean(array: jax.Array) -> jax.Array:
-        return array.sum(axes, keepdims=True) / count
-
-    # Far from zero, the first mean is off by its rounding, which a small variance would magnify.
-    roughly_centered = input - jax.lax.stop_gradient(mean(input))
-    centered = roughly_centered - mean(roughly_centered)
-    return centered, mean(jnp.square(centered))
-
-
 def _standardize(input: jax.Array, axes: tuple[int, ...], eps: jax.Array) -> jax.Array:
-    centered, var = _center(input, axes)
+    centered, var = ops.center(input, axes)
     return centered * jax.lax.rsqrt(var + eps)
+
+
+def _by_group(
+    grouped: jax.Array, weight: jax.Array | None, bias: jax.Array | None, eps: jax.Array
+) -> jax.Array:
+    """Normalise ``(N, groups, channels of a group, ...)``, with a weight for each channel."""
+    shape = (1, *grouped.shape[1:3], *[1] * (grouped.ndim - 3))
+    scale = jnp.ones(shape) if weight is None else weight.reshape(shape)
+    shift = jnp.zeros(shape) if bias is None else bias.reshape(shape)
+    operands = (jnp.asarray(x, grouped.dtype) for x in (scale, shift, eps))
+    return ops.normalize_groups(grouped, *operands)
 
 
 def _affine(
@@ -107,6 +128,7 @@ def _with_running_statistics(
     return ops.batch_norm_inference(input, mean, var, *affine, eps=eps)
 
 
+@ops.documented(_PER_CHANNEL)
 def batch_norm(
     input: ArrayLike,
     running_mean: ArrayLike | None,
@@ -117,16 +139,30 @@ def batch_norm(
     momentum: float | jax.Array = 0.1,
     eps: float = 1e-5,
 ) -> jax.Array:
-    """Standardise each channel of an ``(N, C, ...)`` array, then scale and shift it.
+    """Standardise each channel over the batch, then scale and shift it.
 
-    Training uses the batch's statistics, and moves the running ones towards them by ``momentum``.
-    They must then be Buffers, or both None. Otherwise the running statistics are used.
+    The result is ``(input - mean) / sqrt(var + eps) * weight + bias`` (Ioffe and Szegedy, 2015,
+    "Batch Normalization"). In training, ``mean`` and ``var`` are taken over all axes but the
+    channels, and the running statistics move towards them. Otherwise the running statistics are
+    used. The variance that normalises a batch is the biased one, and the running variance is
+    unbiased.
 
-    >>> batch_norm(jnp.array([[0.0], [200.0]]), None, None, training=True).round(3)
+    Args:
+        running_mean, running_var: The running statistics, of shape ``(C,)``. Training updates them,
+            so they must then be two ``Buffer`` objects, or both ``None``.
+        training: Whether to use the batch's own statistics, and update the running ones.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.batch_norm(jnp.array([[0.0], [200.0]]), None, None, training=True).round(3)
     Array([[-1.],
            [ 1.]], dtype=float32)
     """
     x, affine = as_array(input), (as_optional_array(weight), as_optional_array(bias))
+    if x.shape == (0,):  # torch takes it for an empty batch, of any number of channels
+        given = (running_mean, running_var, *affine)
+        channels = next((math.prod(np.shape(array)) for array in given if array is not None), 1)
+        return batch_norm(x.reshape(0, channels), *given, training, momentum, eps).ravel()
     if not training:
         return _with_running_statistics("batch_norm", x, (running_mean, running_var), affine, eps)
     cells = _cells_to_update("batch_norm", x, running_mean, running_var)
@@ -137,6 +173,7 @@ def batch_norm(
     return output
 
 
+@ops.documented(_PER_CHANNEL)
 def instance_norm(
     input: ArrayLike,
     running_mean: ArrayLike | None = None,
@@ -147,10 +184,17 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> jax.Array:
-    """Standardise each channel of each sample of an ``(N, C, ...)`` array.
+    """Standardise each channel of each sample, then scale and shift it.
 
-    Running statistics, if given, must be Buffers, and move towards the batch's average. Without
-    ``use_input_stats`` they are used in place of the input's own.
+    The result is ``(input - mean) / sqrt(var + eps) * weight + bias``, where the mean and the
+    biased variance are taken over the spatial axes. Those must hold more than one element.
+
+    Args:
+        running_mean, running_var: Running statistics of shape ``(C,)``, or ``None``. With
+            ``use_input_stats`` they move towards the batch's average, and must be ``Buffer``
+            objects.
+        use_input_stats: Whether to normalise by the input's own statistics. If false, the running
+            ones are used.
     """
     x, scale, shift = as_array(input), as_optional_array(weight), as_optional_array(bias)
     _check_channels("instance_norm", x, weight=scale, bias=shift)
@@ -175,13 +219,13 @@ def instance_norm(
 def _instance_norm(
     input: jax.Array, weight: jax.Array | None, bias: jax.Array | None, eps: jax.Array
 ) -> jax.Array:
-    return _affine(_standardize(input, tuple(range(2, input.ndim)), eps), weight, bias, 1)
+    return _by_group(input[:, :, None], weight, bias, eps).squeeze(2)
 
 
 @jax.jit
 def _average_instance_moments(input: jax.Array) -> tuple[jax.Array, jax.Array]:
     wide, spatial = widen(input), tuple(range(2, input.ndim))
-    _, var = _center(wide, spatial)
+    _, var = ops.center(wide, spatial)
     return wide.mean((0, *spatial)), var.mean((0, *spatial))
 
 
@@ -193,6 +237,7 @@ def check_groups(where: str, num_groups: int, num_channels: int) -> None:
         )
 
 
+@ops.documented(_PER_CHANNEL)
 def group_norm(
     input: ArrayLike,
     num_groups: int,
@@ -200,7 +245,16 @@ def group_norm(
     bias: ArrayLike | None = None,
     eps: float = 1e-5,
 ) -> jax.Array:
-    """Standardise each of ``num_groups`` groups of channels in each sample of ``(N, C, ...)``."""
+    """Standardise groups of channels in each sample, then scale and shift each channel.
+
+    The result is ``(input - mean) / sqrt(var + eps) * weight + bias``, where the mean and the
+    biased variance are taken over one group's channels and all spatial axes (Wu and He, 2018,
+    "Group Normalization"). No sample affects another, and training and evaluation are alike.
+
+    Args:
+        num_groups: How many groups of neighbouring channels there are. It must divide the number of
+            channels.
+    """
     x, scale, shift = as_precise(input), as_precise(weight), as_precise(bias)
     _check_channels("group_norm", x, weight=scale, bias=shift)
     check_groups("group_norm", num_groups, x.shape[1])
@@ -223,8 +277,7 @@ def _group_norm(
 ) -> jax.Array:
     batch, channels, *spatial = input.shape
     grouped = input.reshape(batch, num_groups, channels // num_groups, *spatial)
-    standardized = _standardize(grouped, tuple(range(2, grouped.ndim)), eps)
-    return _affine(standardized.reshape(input.shape), weight, bias, 1)
+    return _by_group(grouped, weight, bias, eps).reshape(input.shape)
 
 
 def _last_axes(
@@ -240,6 +293,7 @@ def _last_axes(
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 
+@ops.documented(_LAST_AXES, _PER_CHANNEL)
 def layer_norm(
     input: ArrayLike,
     normalized_shape: Shape,
@@ -247,14 +301,23 @@ def layer_norm(
     bias: ArrayLike | None = None,
     eps: float = 1e-5,
 ) -> jax.Array:
-    """Standardise over the last axes, whose sizes are ``normalized_shape``; then scale and shift.
+    """Standardise over the last axes, then scale and shift each element.
 
-    >>> layer_norm(jnp.array([0.0, 200.0]), (2,)).round(3)
+    The result is ``(input - mean) / sqrt(var + eps) * weight + bias``, where the mean and the
+    biased variance are taken over the last axes (Ba et al., 2016, "Layer Normalization"). No sample
+    affects another, and training and evaluation are alike.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.layer_norm(jnp.array([0.0, 200.0]), (2,)).round(3)
     Array([-1.,  1.], dtype=float32)
     """
     x, scale, shift = as_precise(input), as_precise(weight), as_precise(bias)
     axes = _last_axes("layer_norm", x, normalized_shape, weight=scale, bias=shift)
-    return _layer_norm(x, scale, shift, eps, axes=axes)
+    eps = unwrap(eps)
+    if isinstance(eps, jax.core.Tracer):  # The op's is fixed when it is compiled.
+        return _layer_norm(x, scale, shift, eps, axes=axes)
+    return ops.layer_norm(x, scale, shift, dims=len(axes), eps=eps)
 
 
 @widened(like_input="layer_norm")
@@ -269,15 +332,21 @@ def _layer_norm(
     return _affine(_standardize(input, axes, eps), weight, bias, axes[0])
 
 
+@ops.documented(_LAST_AXES)
 def rms_norm(
     input: ArrayLike,
     normalized_shape: Shape,
     weight: ArrayLike | None = None,
     eps: float | None = None,
 ) -> jax.Array:
-    """Divide by the root mean square over the last axes, then scale.
+    """Divide by the root mean square over the last axes, then scale each element.
 
-    ``eps`` defaults to the machine epsilon of float32, or of float64 for such input.
+    The result is ``input / sqrt(mean(input ** 2) + eps) * weight`` (Zhang and Sennrich, 2019, "Root
+    Mean Square Layer Normalization").
+
+    Args:
+        eps: A small number that is added to the mean square. By default it is the machine epsilon
+            of float32, or that of float64 for float64 input.
     """
     x, scale = as_precise(input), as_optional_array(weight)
     if scale is not None:  # Unlike the other norms, torch's takes a weight of any precision.
@@ -298,5 +367,17 @@ def _rms_norm(
 def local_response_norm(
     input: ArrayLike, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> jax.Array:
-    """``input / (k + alpha * m) ** beta``, with ``m`` the mean square of ``size`` channels."""
+    """Damp each element by the activity of the neighbouring channels at its position.
+
+    The result is ``input / (k + alpha * m) ** beta``, where ``m`` is the mean square over a window
+    of ``size`` channels.
+
+    Args:
+        input: An array of shape ``(N, C, ...)``, with at least one spatial axis. The result has the
+            same shape.
+        size: How many neighbouring channels a window has.
+        alpha: The factor on the mean square.
+        beta: The power to which the divisor is raised.
+        k: The number that is added to the scaled mean square.
+    """
     return ops.cross_map_lrn(as_precise(input), size=size, alpha=alpha, beta=beta, k=k)

@@ -1,5 +1,7 @@
 """Padding and cropping."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array
-from .._cell_base import CellBase
-from .._ops import ops
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
+from .._cells.base import CellBase
+from .._state.foreign import as_numpy
 
 _MODES = ("constant", "reflect", "replicate", "circular")
 
@@ -18,17 +21,27 @@ _MODES = ("constant", "reflect", "replicate", "circular")
 def pad(
     input: ArrayLike, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> jax.Array:
-    """Pad the last axes of ``input``.
+    """Add elements to both ends of the last axes of an array, or crop them.
+
+    Each padded axis grows by the sum of its two amounts. Padding ``1 2 3`` by ``(2, 1)`` gives
+
+        constant:   0 0 1 2 3 0
+        reflect:    3 2 1 2 3 2
+        replicate:  1 1 1 2 3 3
+        circular:   2 3 1 2 3 1
 
     Args:
-        input: Any array for ``"constant"``. For the other modes ``([N,] C, *spatial)``, with one
-            to three spatial axes, all of which ``pad`` covers.
-        pad: ``(left, right)`` for the last axis, then ``(top, bottom)`` for the one before it,
-            and so on. A negative amount crops.
-        mode: ``"constant"``, ``"reflect"``, ``"replicate"`` or ``"circular"``.
-        value: What ``"constant"`` fills in; zero by default.
+        input: Any array for ``"constant"``. The other modes take ``(N, C, *spatial)`` or
+            ``(C, *spatial)``, with one to three spatial axes, all of which ``pad`` covers.
+        pad: ``(left, right)`` for the last axis, then ``(top, bottom)`` for the one before it, and
+            so on. This is the reverse of the order in ``jnp.pad``. A negative amount crops.
+        mode: ``"constant"``, ``"reflect"``, ``"replicate"`` or ``"circular"``. A reflection must be
+            shorter than its axis, and circular padding no longer than it.
+        value: What ``"constant"`` fills in, which is zero by default.
 
-    >>> pad(jnp.array([[1, 2, 3]]), (2, 1), mode="reflect").tolist()
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.pad(jnp.array([[1, 2, 3]]), (2, 1), mode="reflect").tolist()
     [[3, 2, 1, 2, 3, 2]]
     """
     input = as_array(input)
@@ -61,7 +74,7 @@ def _fill_value(value: Any, dtype: np.dtype[Any]) -> jax.Array | np.ndarray[Any,
         value = value.detach()
     if isinstance(value, jax.core.Tracer):
         return value.astype(dtype)
-    number = 0 if value is None else np.asarray(value).item()
+    number = 0 if value is None else as_numpy(value).item()
     if jnp.issubdtype(dtype, jnp.integer):
         fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
     elif jnp.issubdtype(dtype, jnp.floating):

@@ -6,12 +6,31 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from .._ops import ops
-from .._precision.casting import autocast
+from .._arrays.autocast import autocast
+from .._arrays.find_ops import ops
 from ._linear import mixed_linear
 
 # (h,), or an LSTM's (h, c).
 State: TypeAlias = tuple[jax.Array, ...]
+
+
+def _projected(h: jax.Array, weight_hr: jax.Array | None) -> jax.Array:
+    return h if weight_hr is None else mixed_linear(h, weight_hr)
+
+
+def _lstm_cell(input_gates: jax.Array, hidden_gates: jax.Array, c: jax.Array) -> Any:
+    return ops.fused_lstm_cell(input_gates, hidden_gates, c)[:2]
+
+
+def _packed_lstm_cell(input_gates: jax.Array, hidden_gates: jax.Array, c: jax.Array) -> Any:
+    """Keeps one array for the backward. In a loop, a GPU launches a kernel to store each."""
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def unpack_and_run(packed: jax.Array) -> Any:
+        gates, c = jnp.split(packed, [input_gates.shape[1]], axis=1)
+        return _lstm_cell(gates, jnp.zeros_like(gates), c)
+
+    return unpack_and_run(jnp.concatenate([input_gates + hidden_gates, c], axis=1))
 
 
 def next_state(
@@ -22,8 +41,8 @@ def next_state(
     weight_hr: jax.Array | None,
 ) -> State:
     if mode == "LSTM":
-        h, c, _ = ops.fused_lstm_cell(input_gates, hidden_gates, state[1])
-        return (h if weight_hr is None else mixed_linear(h, weight_hr), c)
+        h, c = _lstm_cell(input_gates, hidden_gates, state[1])
+        return _projected(h, weight_hr), c
     if mode == "GRU":
         return (ops.fused_gru_cell(input_gates, hidden_gates, state[0])[0],)
     activation = jnp.tanh if mode == "RNN_TANH" else ops.threshold
@@ -45,7 +64,13 @@ def _loop(
     def advance(old: State, step: tuple[jax.Array, ...]) -> tuple[State, jax.Array]:
         time, input_gates, *offsets = step
         hidden_gates = sum(offsets, mixed_linear(old[0], weight_hh))
-        new = next_state(mode, input_gates, hidden_gates, old, weight_hr)
+        if mode == "LSTM":
+            h, c = jax.lax.platform_dependent(
+                input_gates, hidden_gates, old[1], cuda=_packed_lstm_cell, default=_lstm_cell
+            )
+            new: State = _projected(h, weight_hr), c
+        else:
+            new = next_state(mode, input_gates, hidden_gates, old, weight_hr)
         if lengths is not None:
             # The state rests in the padding, so a reversed sequence starts at its own end.
             new = jax.tree.map(partial(jnp.where, time < lengths[:, None]), new, old)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._packed import PackedSequence, adopt_packed
-from .._precision.casting import as_factor, current_autocast
+from .._arrays.autocast import as_factor, current_precision
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
+from .._arrays.packed import PackedSequence, adopt_packed
 from ._dropout import dropout
 from ._linear import mixed_linear
 from ._recurrence import State, next_state, recur
@@ -162,7 +162,8 @@ def _run_layer(
     outputs, finals = [], []
     for direction, weights in enumerate(directions):
         state = None if states is None else tuple(x[first_row + direction] for x in states)
-        final, output = _scan(mode, weights, steps, lengths, state, reverse=direction == 1)
+        with ops.torch_precision(steps.dtype, "high"):  # As in cuDNN's layers, which torch uses.
+            final, output = _scan(mode, weights, steps, lengths, state, reverse=direction == 1)
         outputs.append(output)
         finals.append(final if is_batched else tuple(x[0] for x in final))
     output = jnp.concatenate(outputs, axis=-1)
@@ -186,4 +187,4 @@ def _scan(
         gates[-1] += weights.bias_hh[None, None]
     start = _start(mode, weights, steps[0], state)
     arrays = weights.weight_hh, gates, start, weights.weight_hr, lengths
-    return recur(mode, reverse, current_autocast(), *arrays)
+    return recur(mode, reverse, current_precision(), *arrays)

@@ -1,5 +1,7 @@
 """Losses for real-valued targets and counts."""
 
+from __future__ import annotations
+
 import math
 import warnings
 
@@ -7,10 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from ._loss_support import at_least_unseen, broadcast, resolve_reduction
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
+from ._loss_support import REDUCTION, at_least_unseen, broadcast, resolve_reduction
 from ._widening import widened
+
+_ERROR = f"""
+Args:
+    input: The predictions, in any shape. There is one loss for each element.
+    target: The true values, in the same shape. Another shape is broadcast, with a warning.
+    weight: A factor for each loss, in the shape of ``input``. The mean then divides by the sum
+        of these factors.
+{REDUCTION}"""
 
 
 def _compared(where: str, input: ArrayLike, target: ArrayLike) -> tuple[jax.Array, jax.Array]:
@@ -51,6 +61,7 @@ def _error(
     return ops.reduce_loss(losses, reduction)
 
 
+@ops.documented(_ERROR)
 def l1_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -59,7 +70,10 @@ def l1_loss(
     reduction: str = "mean",
     weight: ArrayLike | None = None,
 ) -> jax.Array:
-    """The absolute error. With ``weight``, of the input's shape, the mean is a weighted one."""
+    """Compute the absolute error.
+
+    The loss of each element is ``abs(input - target)``.
+    """
     reduction = resolve_reduction("l1_loss", reduction, size_average, reduce)
     input, target = _compared("l1_loss", input, target)
     is_whole = jnp.issubdtype(jnp.result_type(input, target), jnp.integer)
@@ -69,6 +83,7 @@ def l1_loss(
     return _error(input, target, weight, op=ops.l1_loss, reduction=reduction)
 
 
+@ops.documented(_ERROR)
 def mse_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -77,9 +92,13 @@ def mse_loss(
     reduction: str = "mean",
     weight: ArrayLike | None = None,
 ) -> jax.Array:
-    """The squared error. With ``weight``, of the input's shape, the mean is a weighted one.
+    """Compute the squared error.
 
-    >>> mse_loss(jnp.array([1.0, 3.0]), jnp.zeros(2))
+    The loss of each element is ``(input - target) ** 2``.
+
+    >>> import jax.numpy as jnp
+    >>> import nnfront.functional as F
+    >>> F.mse_loss(jnp.array([1.0, 3.0]), jnp.zeros(2))
     Array(5., dtype=float32)
     """
     reduction = resolve_reduction("mse_loss", reduction, size_average, reduce)
@@ -95,6 +114,7 @@ def _smooth_l1(input: jax.Array, target: jax.Array, *, beta: float, reduction: s
     return ops.smooth_l1_loss(*operands, reduction=reduction, beta=beta)
 
 
+@ops.documented(_ERROR)
 def smooth_l1_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -103,7 +123,15 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> jax.Array:
-    """Of the absolute error d: ``d**2 / (2 * beta)`` below ``beta``, and else ``d - beta / 2``."""
+    """Compute the absolute error, rounded off near zero.
+
+    With ``d = abs(input - target)``, the loss of each element is ``d**2 / (2 * beta)`` where ``d``
+    is below ``beta``, and ``d - beta / 2`` elsewhere.
+
+    Args:
+        beta: The error at which the loss turns from quadratic to linear. 0 gives the absolute
+            error.
+    """
     reduction = resolve_reduction("smooth_l1_loss", reduction, size_average, reduce)
     input, target = _compared("smooth_l1_loss", input, target)
     return _smooth_l1(input, target, beta=beta, reduction=reduction)
@@ -125,6 +153,7 @@ def _huber(
     return ops.reduce_loss(losses, reduction)
 
 
+@ops.documented(_ERROR)
 def huber_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -132,9 +161,15 @@ def huber_loss(
     delta: float = 1.0,
     weight: ArrayLike | None = None,
 ) -> jax.Array:
-    """Of the absolute error d: ``d**2 / 2`` below ``delta``, and else ``delta * (d - delta / 2)``.
+    """Compute a loss that is quadratic for small errors and linear for large ones.
 
-    The mean divides by the number of elements, with ``weight`` too.
+    With ``d = abs(input - target)``, the loss of each element is ``d**2 / 2`` where ``d`` is below
+    ``delta``, and ``delta * (d - delta / 2)`` elsewhere.
+
+    Args:
+        delta: The error at which the loss turns from quadratic to linear. It must be positive.
+        weight: A factor for each loss, in the shape of ``input``. The mean still divides by the
+            number of elements.
     """
     reduction = resolve_reduction("huber_loss", reduction)
     input, target = _compared("huber_loss", input, target)
@@ -154,6 +189,7 @@ def _poisson(
     return ops.reduce_loss(losses, reduction)
 
 
+@ops.documented(REDUCTION)
 def poisson_nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -164,14 +200,23 @@ def poisson_nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> jax.Array:
-    """The negative log-likelihood of counts, given the rate or (``log_input``) its logarithm.
+    """Compute the negative log-likelihood of counts under a Poisson distribution.
 
-    ``full`` adds Stirling's estimate of ``log(target!)``.
+    The loss of each element is ``rate - target * log(rate)``.
+
+    Args:
+        input: The predicted rates or their logarithms, in any shape.
+        target: The observed counts, in a shape that broadcasts with the predictions.
+        log_input: Whether the predictions are the logarithms of the rates, rather than the rates.
+        full: Whether to add Stirling's estimate of ``log(target!)`` where the target is above 1.
+        eps: Without ``log_input``, a small number that is added to a rate before its logarithm is
+            taken.
     """
     reduction = resolve_reduction("poisson_nll_loss", reduction, size_average, reduce)
     return _poisson(input, target, log_input=log_input, full=full, eps=eps, reduction=reduction)
 
 
+@ops.detected_by(lambda var: var < 0)
 def _check_variance(var: jax.Array) -> None:
     values = np.asarray(var, ops.accumulation_dtype(var.dtype))
     negative = values[values < 0]
@@ -209,6 +254,7 @@ def _gaussian(
     return ops.reduce_loss(ops.nan_where(var < 0, losses), reduction)
 
 
+@ops.documented(REDUCTION)
 def gaussian_nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -217,9 +263,17 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
 ) -> jax.Array:
-    """The negative log-likelihood of ``target`` under a normal distribution with mean ``input``.
+    """Compute the negative log-likelihood of the targets under normal distributions.
 
-    The variance ``var`` counts as at least ``eps``. ``full`` adds the constant ``log(2 pi) / 2``.
+    The loss of each element is ``(log(var) + (input - target) ** 2 / var) / 2``.
+
+    Args:
+        input: The predicted means, in any shape.
+        target: The observed values, in a shape that broadcasts with ``input``.
+        var: The predicted variances, which cannot be negative. It is one number, or has the shape
+            of ``input``, perhaps without the last axis or with one axis of size 1.
+        full: Whether to add the constant ``log(2 * pi) / 2``.
+        eps: The least that a variance counts as.
     """
     reduction = resolve_reduction("gaussian_nll_loss", reduction)
     var = as_array(var)

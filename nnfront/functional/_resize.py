@@ -1,5 +1,7 @@
 """Resizing images."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
-from .._precision.casting import as_precise
-from ._avg_pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
+from .._arrays.autocast import as_precise
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
+from .._state.foreign import as_numpy
+from ._avg_pooling import adaptive_avg_pool
 from ._widening import as_setting
 
 Size = int | Sequence[int] | None
@@ -20,7 +23,6 @@ ScaleFactor = float | Sequence[float] | None
 _PLAIN_MODES = ("nearest", "nearest-exact", "area")
 _INTERPOLATED_RANKS = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
 _ANTIALIAS_FILTERS = {"bilinear": "linear", "bicubic": "cubic", "lanczos": "lanczos"}
-_AREA_POOLS = {3: adaptive_avg_pool1d, 4: adaptive_avg_pool2d, 5: adaptive_avg_pool3d}
 
 
 def interpolate(
@@ -32,21 +34,34 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> jax.Array:
-    """Resize the one to three spatial axes of ``(N, C, *spatial)``.
+    """Resize the spatial axes of a batch of signals, images or volumes.
+
+    The batch and channel axes stay as they are. In the modes that interpolate, element ``i`` of an
+    output axis is read at position ``(i + 0.5) / scale - 0.5`` of the input or, if the corners are
+    aligned, at ``i * (old_size - 1) / (new_size - 1)``. The mode ``"nearest"`` copies element
+    ``floor(i / scale)``.
 
     Args:
-        input: Floating-point. The two-axis modes also take uint8, and the nearest ones any dtype.
-        size: The spatial shape of the result. Give this or ``scale_factor``.
-        scale_factor: What each spatial size is multiplied by, before it is rounded down.
-        mode: ``"nearest"``, ``"nearest-exact"`` or ``"area"``; ``"linear"`` for one axis;
+        input: An array of shape ``(N, C, L)``, ``(N, C, H, W)`` or ``(N, C, D, H, W)``. It is
+            floating-point, but the modes for two axes also take uint8, and the nearest ones any
+            dtype.
+        size: The spatial size of the result: one int, or one for each spatial axis. Pass either
+            this or ``scale_factor``.
+        scale_factor: What each spatial size is multiplied by, before it is rounded down: one
+            number, or one for each spatial axis.
+        mode: ``"nearest"``, ``"nearest-exact"`` (which measures from the pixels' centres) or
+            ``"area"`` (which averages) for any input; ``"linear"`` for one spatial axis;
             ``"bilinear"``, ``"bicubic"`` or ``"lanczos"`` for two; ``"trilinear"`` for three.
-        align_corners: Line up the centres of the corner pixels, not their outer edges.
-        recompute_scale_factor: Place the samples by the rounded size, not by ``scale_factor``.
-        antialias: Blur as much as shrinking calls for. For the two-axis modes only, and required
-            for ``"lanczos"``.
+        align_corners: Whether to line up the centres of the corner pixels, rather than their outer
+            edges. The nearest modes and ``"area"`` need it to be ``None``.
+        recompute_scale_factor: Whether to place the samples by the ratio of the rounded size to the
+            old one, rather than by ``scale_factor`` itself.
+        antialias: Whether to blur as much as shrinking calls for. It is only for the modes for two
+            axes, and ``"lanczos"`` requires it.
 
     >>> import jax.numpy as jnp
-    >>> interpolate(jnp.array([[[0.0, 4.0]]]), scale_factor=2, mode="linear").tolist()
+    >>> import nnfront.functional as F
+    >>> F.interpolate(jnp.array([[[0.0, 4.0]]]), scale_factor=2, mode="linear").tolist()
     [[[0.0, 1.0, 3.0, 4.0]]]
     """
     sizes = as_setting("size", size), as_setting("scale_factor", scale_factor)
@@ -82,8 +97,8 @@ def _interpolate(
         scales = None if recompute_scale_factor else factors
 
     if mode == "area":
-        return _AREA_POOLS[input.ndim](input, output_size)
-    if mode != "lanczos":  # the one that torch's autocast leaves out
+        return adaptive_avg_pool(input.ndim - 2, input, output_size)
+    if mode != "lanczos":  # torch's autocast runs every other mode in float32.
         input = as_precise(input)
     if mode in _PLAIN_MODES:
         return _nearest(input, output_size, scales, exact=mode == "nearest-exact")
@@ -134,7 +149,7 @@ def _scaled(
 ) -> tuple[tuple[int, ...], tuple[float, ...]]:
     """The output size, and the factor of each axis."""
     _check_length("scale_factor", scale_factor, shape)
-    factors = np.asarray(scale_factor, float).tolist()
+    factors = as_numpy(scale_factor).astype(float).tolist()
     factors = factors if isinstance(factors, list) else [factors] * (len(shape) - 2)
     sizes = [factor * size for factor, size in zip(factors, shape[2:], strict=True)]
     if not all(1 <= size < math.inf for size in sizes):
@@ -161,12 +176,13 @@ def _nearest(
     return ops.upsample_nearest(
         input,
         output_size=output_size,
-        scales=scales and tuple(scales),
+        scales=None if scales is None else tuple(scales),
         exact=exact,
         position_dtype="float64" if is_precise else "float32",
     )
 
 
+@ops.documented(interpolate)
 def upsample(
     input: ArrayLike,
     size: Size = None,
@@ -174,19 +190,29 @@ def upsample(
     mode: str = "nearest",
     align_corners: bool | None = None,
 ) -> jax.Array:
-    """The old name of :func:`interpolate`."""
+    """Resize an array. This is the old name of ``interpolate``.
+
+    Args:
+        mode: ``"nearest"``, ``"bilinear"`` or any other mode of ``interpolate`` but ``"lanczos"``.
+    """
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
+@ops.documented(interpolate)
 def upsample_nearest(
     input: ArrayLike, size: Size = None, scale_factor: ScaleFactor = None
 ) -> jax.Array:
-    """The old name of :func:`interpolate` with ``mode="nearest"``."""
+    """Resize an array. This is the old name of ``interpolate`` with ``mode="nearest"``."""
     return interpolate(input, size, scale_factor, "nearest")
 
 
+@ops.documented(interpolate)
 def upsample_bilinear(
     input: ArrayLike, size: Size = None, scale_factor: ScaleFactor = None
 ) -> jax.Array:
-    """The old name of :func:`interpolate` with ``mode="bilinear", align_corners=True``."""
+    """Resize images, as ``interpolate`` does with ``mode="bilinear", align_corners=True``.
+
+    Args:
+        input: Images of shape ``(N, C, H, W)``.
+    """
     return interpolate(input, size, scale_factor, "bilinear", align_corners=True)

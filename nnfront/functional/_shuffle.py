@@ -1,11 +1,13 @@
 """Rearranging channels, among themselves or to and from space."""
 
+from __future__ import annotations
+
 import functools
 
 import jax
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
 
 
 def _checked_factor(where: str, name: str, factor: int, input: jax.Array) -> int:
@@ -27,10 +29,18 @@ def _rearrange(
 
 
 def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> jax.Array:
-    """Turn ``(..., C * r * r, H, W)`` into ``(..., C, H * r, W * r)``, with r the factor.
+    """Enlarge an image by moving its channels into blocks of pixels.
+
+    Args:
+        input: An array of shape ``(..., C * r * r, H, W)``.
+        upscale_factor: The factor r by which the height and the width grow.
+
+    Returns:
+        An array of shape ``(..., C, H * r, W * r)``.
 
     >>> import jax.numpy as jnp
-    >>> pixel_shuffle(jnp.arange(4).reshape(4, 1, 1), 2).tolist()
+    >>> import nnfront.functional as F
+    >>> F.pixel_shuffle(jnp.arange(4).reshape(4, 1, 1), 2).tolist()
     [[[0, 1], [2, 3]]]
     """
     input = as_array(input)
@@ -49,7 +59,16 @@ def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> jax.Array:
 
 
 def pixel_unshuffle(input: ArrayLike, downscale_factor: int) -> jax.Array:
-    """Turn ``(..., C, H * r, W * r)`` into ``(..., C * r * r, H, W)``: undo ``pixel_shuffle``."""
+    """Shrink an image by moving blocks of pixels into channels, which undoes ``pixel_shuffle``.
+
+    Args:
+        input: An array of shape ``(..., C, H * r, W * r)``.
+        downscale_factor: The factor r by which the height and the width shrink. It must divide
+            both.
+
+    Returns:
+        An array of shape ``(..., C * r * r, H, W)``.
+    """
     input = as_array(input)
     factor = _checked_factor("pixel_unshuffle", "downscale_factor", downscale_factor, input)
     channels, height, width = input.shape[-3:]
@@ -67,10 +86,16 @@ def pixel_unshuffle(input: ArrayLike, downscale_factor: int) -> jax.Array:
 
 
 def channel_shuffle(input: ArrayLike, groups: int) -> jax.Array:
-    """Split the channels of ``(N, C, ...)`` into ``groups``, and interleave those.
+    """Split the channels into groups, and interleave those groups.
+
+    Args:
+        input: An array of shape ``(N, C, ...)``, with at least three axes. The result has the same
+            shape.
+        groups: How many groups of neighbouring channels there are. It must divide C.
 
     >>> import jax.numpy as jnp
-    >>> channel_shuffle(jnp.arange(6).reshape(1, 6, 1), 2).ravel().tolist()
+    >>> import nnfront.functional as F
+    >>> F.channel_shuffle(jnp.arange(6).reshape(1, 6, 1), 2).ravel().tolist()
     [0, 3, 1, 4, 2, 5]
     """
     input = as_array(input)

@@ -1,12 +1,33 @@
 """The partial inverse of max pooling."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax
 
-from .._arrays import ArrayLike, as_array
-from .._ops import ops
+from .._arrays.convert import ArrayLike, as_array
+from .._arrays.find_ops import ops
 from ._conv import Sizes
+from ._ranks import RANKS
+
+_UNPOOL = """
+Pass the settings of the pooling that is to be undone. The batch and channel axes stay as they
+are, and each spatial size becomes ``(size - 1) * stride - 2 * padding + kernel_size``.
+
+Args:
+    input: The maxima, of shape $shapes.
+    indices: Their places, in the same shape, as pooling with ``return_indices=True`` gives
+        them. An index outside the output raises an error. Under plain ``jax.jit`` it makes its
+        channel NaN.
+    kernel_size: The size of the pooling's windows:
+        $sizes.
+    stride: The step between those windows. By default it is ``kernel_size``.
+    padding: The pooling's padding.
+    output_size: The spatial size or the whole shape of the result. Several sizes pool to the
+        same one, and this picks among them. It must differ from the default by less than
+        ``stride``.
+"""
 
 
 def _max_unpool(
@@ -41,6 +62,7 @@ def _max_unpool(
     return ops.max_unpool(array, as_array(indices), spatial_dims=dims, output_size=size)
 
 
+@ops.documented(_UNPOOL, **RANKS[1])
 def max_unpool1d(
     input: ArrayLike,
     indices: ArrayLike,
@@ -49,13 +71,11 @@ def max_unpool1d(
     padding: Sizes = 0,
     output_size: Sequence[int] | None = None,
 ) -> jax.Array:
-    """Put the maxima of :func:`max_pool1d` back in place, among zeros.
-
-    See :func:`max_unpool2d`.
-    """
+    """Put the maxima of ``max_pool1d`` back in their places, among zeros."""
     return _max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
 
 
+@ops.documented(_UNPOOL, **RANKS[2])
 def max_unpool2d(
     input: ArrayLike,
     indices: ArrayLike,
@@ -64,19 +84,18 @@ def max_unpool2d(
     padding: Sizes = 0,
     output_size: Sequence[int] | None = None,
 ) -> jax.Array:
-    """Put the maxima of :func:`max_pool2d` back in place, among zeros.
-
-    Pass the pooling's own settings. Several sizes pool to the same one, and ``output_size`` picks
-    among them. An index outside the output raises, and under ``jit`` makes its channel NaN.
+    """Put the maxima of ``max_pool2d`` back in their places, among zeros.
 
     >>> import jax.numpy as jnp
-    >>> max_unpool2d(jnp.array([[[5.0]]]), jnp.array([[[1]]]), 2)
+    >>> import nnfront.functional as F
+    >>> F.max_unpool2d(jnp.array([[[5.0]]]), jnp.array([[[1]]]), 2)
     Array([[[0., 5.],
             [0., 0.]]], dtype=float32)
     """
     return _max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
+@ops.documented(_UNPOOL, **RANKS[3])
 def max_unpool3d(
     input: ArrayLike,
     indices: ArrayLike,
@@ -85,8 +104,5 @@ def max_unpool3d(
     padding: Sizes = 0,
     output_size: Sequence[int] | None = None,
 ) -> jax.Array:
-    """Put the maxima of :func:`max_pool3d` back in place, among zeros.
-
-    See :func:`max_unpool2d`.
-    """
+    """Put the maxima of ``max_pool3d`` back in their places, among zeros."""
     return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .._arrays import as_optional_array
-from .._cell_base import unwrap
-from .._ops import ops
-from .._precision.casting import as_precise
+from .._arrays.autocast import as_precise
+from .._arrays.convert import as_optional_array
+from .._arrays.find_ops import ops
+from .._arrays.writable import unwrap
+from .._state.foreign import as_numpy
 
 Arithmetic = Callable[..., jax.Array]
 
@@ -28,6 +28,15 @@ def tied_to_empty(result: jax.Array, *operands: jax.Array) -> jax.Array:
         if operand.size == 0:
             result += operand.sum()
     return result
+
+
+def _refuse_complex(operands: list[Any]) -> None:
+    for operand in operands:
+        if operand is not None and jnp.iscomplexobj(operand):
+            raise TypeError(
+                f"Losses and distances take real arrays, but got {operand.dtype}. Pass abs(x), "
+                "or jnp.concatenate([x.real, x.imag], -1)."
+            )
 
 
 def widened(like_input: str | None = None) -> Callable[[Arithmetic], Arithmetic]:
@@ -55,6 +64,8 @@ def widened(like_input: str | None = None) -> Callable[[Arithmetic], Arithmetic]
             wide = ops.accumulation_dtype(dtype)
             arrays = (*(x.astype(wide) if is_floating(x) else x for x in operands), *others)
             result: jax.Array = ops.call_sharded(functools.partial(function, **settings), arrays)
+            # Last, so that a function's own check, which knows the names, comes first.
+            _refuse_complex(operands)
             return tied_to_empty(result, *floats).astype(dtype)
 
         program.__name__ = function.__name__
@@ -82,7 +93,7 @@ def as_setting(name: str, value: Any) -> Any:
             "Pass a Python number."
         )
     if hasattr(value, "__array__"):
-        value = np.asarray(value).tolist()
+        value = as_numpy(value).tolist()
     if isinstance(value, list | tuple):
         return tuple(as_setting(name, item) for item in value)
     return value

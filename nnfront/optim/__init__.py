@@ -1,22 +1,39 @@
 """torch's optimizers: its arguments, arithmetic, parameter groups and saved state."""
 
+# Floor 6: it uses floors 1 to 5.
+
 from typing import NoReturn
 
-from .._optimizer import Optimizer
+from . import lr_scheduler, swa_utils
+from ._adam import Adam, Adamax, AdamW, NAdam, RAdam
+from ._adaptive import Adadelta, Adafactor, Adagrad, RMSprop
 from ._averaging import AveragedModel
-from ._optimizers import SGD, Adam, AdamW, RMSprop
+from ._descent import ASGD, SGD, Muon, Rprop
+from ._lbfgs import LBFGS
+from ._optimizer import Optimizer
 
-__all__ = ["SGD", "Adam", "AdamW", "AveragedModel", "Optimizer", "RMSprop"]
-
-_ADVICE = {
-    "lr_scheduler": (
-        "Pass an optax schedule as the rate, as in lr=optax.cosine_decay_schedule(1e-3, 10_000), "
-        "or assign group['lr'] for each group in optimizer.param_groups."
-    ),
-    "swa_utils": "Use nn.optim.AveragedModel, with decay= for an exponential moving average.",
-    "LBFGS": "Use nn.Optimizer(parameters, optax.lbfgs()).",
-}
+__all__ = [
+    "ASGD",
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "AveragedModel",
+    "Muon",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+    "lr_scheduler",
+    "swa_utils",
+]
 
 
 def __getattr__(name: str) -> NoReturn:
-    raise AttributeError(f"nn.optim has no {name!r}. {_ADVICE.get(name, '')}".strip())
+    advice = " Gradients are dense here, so use Adam." if name == "SparseAdam" else ""
+    raise AttributeError(f"nn.optim has no {name!r}.{advice}")

@@ -1,112 +1,112 @@
-"""A parameter group: its settings, and the state of its parameters."""
+"""A parameter group of a built-in optimizer: its rule, and the state of its parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .._arrays import cast_like
-from .._cells import Parameter
+from .._arrays.convert import placement_of
+from .._arrays.loading import Checked, checked_like, made
+from .._arrays.views import known_item, view_of
+from .._cells.cells import Data, Parameter
+from .._cells.uninitialized import is_lazy
+from .._state.cell_kinds import BufferName, Reassignable
+from .._state.foreign import as_numpy
 from .._state.slot import Slot
-from .._state.stateful import Registry, Stateful, require_writable
-from ._rules import Moments, Rule, State
-from ._settings import checked_setting, join_rate, split_rate
+from .._state.stateful import ObservedDict, raw_attributes
+from .._state.values import is_host_array
+from .._tracing.listening import library_only
+from ._entries import Entries, checked_rate, rate_at
+from ._rows import rows_of
+from ._rule import Moments, Rule
+from ._settings import join, split_rate
 
-MEMBERSHIP = ("params", "param_names")
 Writes = list[tuple[Slot, jax.Array | None]]
+Loads = list[tuple[Slot, Checked | jax.Array | None]]
 
 
-class ParamGroup(Stateful, MutableMapping[str, Any]):
-    """An item of ``optimizer.param_groups``. It is read and edited like a dict.
+class Moment(Data, Reassignable):
+    """The cell of one running average. As with a buffer, an assignment puts in a new one."""
 
-    A number under ``"lr"`` is kept in an array, and so is an input of a compiled step. All other
-    entries are constants of that step.
-    """
 
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+class ParamGroup(Entries):
+    """The entries that a ``Rule`` is made from, with what it keeps for each parameter."""
 
-    def __init__(self, entries: Mapping[str, Any], rule_type: type[Rule]) -> None:
-        self._rule_type = rule_type
-        # Under "lr" is the schedule, or None while the rate is in its slot.
-        self._entries = Registry({name: entries[name] for name in MEMBERSHIP if name in entries})
-        self._rate = Slot(split_rate(0))
-        self.update({name: value for name, value in entries.items() if name not in MEMBERSHIP})
+    # The positions that have been given state, and so have it even with a count of 0.
+    _given: frozenset[int] = frozenset()
+
+    def __init__(self, entries: Mapping[str, Any], rule_type: type[Rule], count: Slot) -> None:
+        # The count is the optimizer's, for a schedule.
+        self._rule_type, self._count = rule_type, count
+        super().__init__(entries)
         self._steps = Slot(counter(np.zeros(len(self["params"])), self["params"]))
-        self._moments = Registry()
+        self._moments = ObservedDict()
         for position, parameter in enumerate(self["params"]):
-            # Made now, since state that appears in the first step would cause a second compile.
-            needed = self.rule().moment_names() if parameter.requires_grad else []
+            rule_type.check_parameter(parameter._peek().shape)  # which a lazy one has too
             for name in rule_type.ALL_MOMENTS:
-                self._moments[position, name] = Slot(_zeros(parameter) if name in needed else None)
+                self._moments[position, name] = Moment(Slot())
+            # Made now, since state that appears in the first step would cause a second compile.
+            for slot, new in self.plan_moments(position, self.rule(), {}):
+                slot.write(made(new))
 
     def __getitem__(self, name: str) -> Any:
-        value = self._entries[name]
-        return join_rate(self._rate.read()) if name == "lr" and value is None else value
+        if name == "lr" and (schedule := self.schedule()) is not None:
+            return rate_at(schedule, self._count.read())
+        return super().__getitem__(name)
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        if name in MEMBERSHIP:
-            raise TypeError(f"A group's {name!r} cannot change. Use optimizer.add_param_group.")
-        require_writable(self, name)
-        if name != "lr":
-            self._entries[name] = checked_setting(name, value)
-        elif callable(value):
-            self._entries[name] = value
-        else:
-            self._rate.write(split_rate(value), "The new learning rate")
-            if name not in self._entries or self._entries[name] is not None:
-                self._entries[name] = None
+    def _checked(self, name: str, value: Any) -> Any:
+        if name == "lr":
+            return checked_rate(value, self.schedule() is not None)
+        return self._rule_type.checked(name, value)
 
-    def __delitem__(self, name: str) -> None:
-        if name in (*MEMBERSHIP, "lr", *vars(self.rule())):
-            raise TypeError(f"The optimizer needs the group's {name!r}, so it cannot be deleted.")
-        require_writable(self, name)
-        del self._entries[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __repr__(self) -> str:
-        shown = [f"{name!r}: {value!r}" for name, value in self.items() if name not in MEMBERSHIP]
-        return f"{{'params': <{len(self['params'])} parameters>, {', '.join(shown)}}}"
+    def _needed(self) -> tuple[str, ...]:
+        return ("lr", *self._rule_type.setting_names())
 
     def rule(self) -> Rule:
         return self._rule_type.of(self._entries)
 
-    def schedule(self) -> optax.Schedule | None:
-        return self._entries["lr"]
-
     def state_slots(self) -> Iterator[tuple[Slot, Parameter]]:
-        """Each array that has to move when a parameter does, with that parameter."""
+        yield from super().state_slots()
         parameters = self["params"]
         if parameters:
             yield self._steps, parameters[0]
-            # A rate from Python is on no device in particular, unlike one that a step worked out.
-            if self._rate.peek().committed:
-                yield self._rate, parameters[0]
-        for (position, _), slot in self._moments.items():
-            yield slot, parameters[position]
+        for (position, _), moment in self._moments.items():
+            yield moment._slot, parameters[position]
+
+    def place_of(self, position: int, name: str) -> BufferName:
+        return BufferName(self._moments, cast(str, (position, name)))
+
+    def _slot_at(self, position: int, name: str) -> Slot:
+        return self.place_of(position, name).slot
+
+    def referenced_moments(self) -> list[tuple[BufferName, Any]]:
+        """Those that an earlier reference leads to, each with its array."""
+        places = [self.place_of(*key) for key in self._moments]
+        return [(place, place.slot.read()) for place in places if place.is_held(0)]
+
+    def has_state(self, position: int, count: Any) -> bool:
+        return bool(count) or position in self._given or self._rule_type.STARTS_WITH_STATE
+
+    def note_given(self, positions: frozenset[int]) -> None:
+        # Past the transforms, since no step depends on it.
+        raw_attributes(self)["_given"] = positions
 
     def _needed_moments(self, position: int, names: list[str]) -> Moments:
         parameter, moments = self["params"][position], {}
         for name in names:
-            held = self._moments[position, name].read()
-            if held is not None and held.shape != parameter.shape:
+            held = self._slot_at(position, name).read()
+            if held is not None and held.shape != self._rule_type.shape_of(name, parameter.shape):
                 raise RuntimeError(
-                    f"A parameter's shape went from {held.shape} to {parameter.shape} after the "
-                    "optimizer was given it. Make a new optimizer."
+                    f"A parameter's shape went to {parameter.shape} after the optimizer was given "
+                    f"it, and made its {name} of shape {held.shape}. Make a new optimizer."
                 )
-            moments[name] = _zeros(parameter) if held is None else held
+            moments[name] = made(_initial(self.rule(), name, parameter)) if held is None else held
         return moments
 
     def plan_step(self, gradients: Mapping[Parameter, jax.Array], count: jax.Array) -> Writes:
@@ -114,73 +114,114 @@ class ParamGroup(Stateful, MutableMapping[str, Any]):
         moving = {i: p for i, p in enumerate(self["params"]) if p in gradients}
         if not moving:
             return []
-        rule, schedule = self.rule(), self.schedule()
-        names = rule.moment_names()
-        values, moments, steps = _step(
+        schedule = self.schedule()
+        rate = self._rate.read() if schedule is None else split_rate(schedule(count))
+        with library_only():
+            return self._plan_at(rate, moving, gradients)
+
+    def _plan_at(
+        self,
+        rate: jax.Array,
+        moving: dict[int, Parameter],
+        gradients: Mapping[Parameter, jax.Array],
+    ) -> Writes:
+        rule = self.rule()
+        names = {i: rule.moment_names(parameter.ndim) for i, parameter in moving.items()}
+        stepped, steps = _step(
             rule,
             tuple(moving),
-            self._rate.read() if schedule is None else split_rate(schedule(count)),
+            rate,
+            self.inputs(),
             [parameter.detach() for parameter in moving.values()],
             [gradients[parameter] for parameter in moving.values()],
-            State(self._steps.read(), [self._needed_moments(i, names) for i in moving]),
+            self._steps.read(),
+            [self._needed_moments(i, names[i]) for i in moving],
         )
         # Plain SGD does not count, so that momentum can start later as it would in torch.
-        writes: Writes = [(self._steps, steps)] if names else []
-        for (position, parameter), value, new in zip(moving.items(), values, moments, strict=True):
+        writes: Writes = [(self._steps, steps)] if any(names.values()) else []
+        for (position, parameter), (value, new) in zip(moving.items(), stepped, strict=True):
             writes.append((parameter._slot, value))
-            writes.extend((self._moments[position, name], new[name]) for name in names)
+            writes.extend((self._slot_at(position, name), array) for name, array in new.items())
         return writes
 
     def held_moments(self, position: int) -> list[str]:
         names = self._rule_type.ALL_MOMENTS
-        return [name for name in names if self._moments[position, name].peek() is not None]
+        return [name for name in names if self._slot_at(position, name).peek() is not None]
 
     def saved_states(self) -> Iterator[tuple[int, dict[str, jax.Array]]]:
-        """The positions and states of the parameters that have taken a step."""
+        """The positions and states of the parameters that have any."""
         rule = self.rule()
-        for position, step in enumerate(np.asarray(self._steps.read())):
-            if step:
-                names = self.held_moments(position) + rule.moment_names()
-                moments = self._needed_moments(position, names)
-                yield position, ({"step": jnp.asarray(step)} if rule.SAVES_STEP else {}) | moments
+        label = "a value of an optimizer's state_dict()"
+        steps = view_of(self._steps, self._steps.read(), label, detached=True)
+        # Indexed on the host, as JAX refuses that on explicit mesh axes.
+        counts = np.asarray(steps)
+        for position in [i for i, count in enumerate(counts) if self.has_state(i, count)]:
+            count = known_item(steps, position, jnp.asarray(counts[position]))
+            state = dict.fromkeys(rule.COUNTS, count)
+            names = self.held_moments(position) + rule.moment_names(self["params"][position].ndim)
+            for name, array in self._needed_moments(position, names).items():
+                slot = self._slot_at(position, name)
+                is_held = slot.peek() is not None
+                state[name] = view_of(slot, array, label, detached=True) if is_held else array
+            yield position, state
 
-    def plan_load(self, rule: Rule, steps: list[int], states: list[dict[str, Any]]) -> Writes:
+    def plan_load(self, rule: Rule, steps: list[int], states: list[dict[str, Any]]) -> Loads:
         """The writes that put checked step counts and averages in place."""
-        writes: Writes = [(self._steps, counter(steps, self["params"]))]
+        writes: Loads = [(self._steps, counter(steps, self["params"]))]
         for position, state in enumerate(states):
             writes += self.plan_moments(position, rule, state)
         return writes
 
-    def plan_moments(self, position: int, rule: Rule, state: Mapping[str, Any]) -> Writes:
+    def plan_moments(self, position: int, rule: Rule, state: Mapping[str, Any]) -> Loads:
         """The writes that give one parameter these averages, and start its others afresh."""
         parameter = self["params"][position]
-        writes: Writes = []
+        writes: Loads = []
         for name in rule.ALL_MOMENTS:
-            slot = self._moments[position, name]
+            slot = self._slot_at(position, name)
             if name in state:
-                writes.append((slot, cast_like(state[name], parameter._slot.peek())))
+                writes.append((slot, checked_moment(rule, name, state[name], parameter)))
             else:
-                needed = parameter.requires_grad and name in rule.moment_names()
-                writes.append((slot, _zeros(parameter) if needed else None))
+                is_due = parameter.requires_grad or rule.STARTS_WITH_STATE
+                is_due &= not is_lazy(parameter)  # Its first step makes them.
+                is_needed = is_due and name in rule.moment_names(parameter.ndim)
+                writes.append((slot, _initial(rule, name, parameter) if is_needed else None))
         return writes
 
 
-def _zeros(parameter: Parameter) -> jax.Array:
+def checked_moment(rule: Rule, name: str, value: Any, parameter: Parameter) -> Checked | jax.Array:
+    """``value``, which has the right shape, with the dtype and placement of its kind."""
     like = parameter._slot.peek()
+    if name not in rule.SCALARS and np.shape(value) == like.shape:
+        return checked_like(value, like)
+    dtype = rule.dtype_of(name, like.dtype)
+    value = as_numpy(value) if is_host_array(value) else value
     if isinstance(like, jax.core.Tracer):
-        return jnp.zeros_like(like)
-    return cast_like(np.zeros(like.shape, like.dtype), like)
+        return jnp.asarray(value, dtype)
+    return Checked(np.asarray(value), dtype, _whole_beside(like))
+
+
+def _initial(rule: Rule, name: str, parameter: Parameter) -> Checked | jax.Array:
+    like = parameter._slot.peek()
+    shape, dtype = rule.shape_of(name, like.shape), rule.dtype_of(name, like.dtype)
+    value = np.array(rule.initial_value(), dtype)
+    if isinstance(like, jax.core.Tracer):
+        return jnp.full_like(like, value, dtype, None if shape == like.shape else shape)
+    placement = placement_of(like) if shape == like.shape else _whole_beside(like)
+    return Checked(np.broadcast_to(value, shape), dtype, placement)
+
+
+def _whole_beside(like: Any) -> Any:
+    """The placement on the devices of ``like`` that splits nothing."""
+    placement = None if like is None or isinstance(like, jax.core.Tracer) else placement_of(like)
+    if isinstance(placement, NamedSharding):
+        return NamedSharding(placement.mesh, PartitionSpec())
+    return placement
 
 
 def counter(counts: Any, parameters: tuple[Parameter, ...]) -> jax.Array:
     """``counts``, placed where a step on these parameters will leave them."""
     like = parameters[0]._slot.peek() if parameters else None
-    placement = None
-    if like is not None and not isinstance(like, jax.core.Tracer) and like.committed:
-        placement = like.sharding
-        if isinstance(placement, NamedSharding):
-            placement = NamedSharding(placement.mesh, PartitionSpec())
-    placed: jax.Array = jax.device_put(np.asarray(counts, np.int32), placement)
+    placed: jax.Array = jax.device_put(np.asarray(counts, np.int32), _whole_beside(like))
     return placed
 
 
@@ -189,13 +230,28 @@ def _step(
     rule: Rule,
     positions: tuple[int, ...],
     rate: jax.Array,
+    inputs: dict[str, jax.Array],
     values: list[jax.Array],
     grads: list[jax.Array],
-    state: State,
-) -> tuple[list[jax.Array], list[Moments], jax.Array]:
-    """``state`` has the whole group's step counts, and the averages of those at ``positions``."""
-    own_steps = state.steps[np.array(positions)]
-    tx = rule.transformation(jnp.asarray(join_rate(rate)))
-    changes, new = tx.update(grads, State(own_steps, state.moments), values)
-    steps = state.steps + np.isin(np.arange(len(state.steps)), positions).astype(np.int32)
-    return jax.lax.stop_gradient((optax.apply_updates(values, changes), new.moments, steps))
+    steps: jax.Array,
+    moments: list[Moments],
+) -> tuple[list[tuple[jax.Array, Moments]], jax.Array]:
+    """The new value and averages of each parameter at ``positions``, and the group's new counts.
+
+    ``steps`` covers the whole group, and the lists only those parameters.
+    """
+    lr, rule = jnp.asarray(join(rate)), rule.given(inputs)
+    counts = (steps[np.array(positions)] + 1).astype(lr.dtype)
+    columns = [jnp.broadcast_to(x, counts.shape).astype(lr.dtype) for x in rule.factors(counts, lr)]
+    factors = jnp.stack(columns, 1) if columns else jnp.zeros((len(counts), 0), lr.dtype)
+
+    # Traced and lowered once for each shape.
+    @jax.jit
+    def step_one(*arrays: Any) -> Any:
+        return jax.lax.stop_gradient(rule.step(*arrays))
+
+    each = zip(values, grads, moments, rows_of(factors), strict=True)
+    stepped = [step_one(value, grad, held, lr, row) for value, grad, held, row in each]
+    increments = np.zeros(len(steps), np.int32)
+    increments[list(positions)] = 1
+    return stepped, steps + increments

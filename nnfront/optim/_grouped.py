@@ -1,109 +1,95 @@
-"""What torch's optimizers share: parameter groups, the step, and saving."""
+"""What the built-in optimizers share: the step that applies a rule, and saving.
+
+``foreach``, ``fused`` and ``capturable`` choose among torch's ways of running the same arithmetic.
+Here a step is always one fused program that can be captured, so any value of theirs is met.
+"""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar, TypeAlias
 
-import jax.numpy as jnp
+import jax
 
-from .._cells import Parameter
-from .._module import Module
-from .._moving import follow
-from .._optimizer import Key, Optimizer, keyed_parameters
+from .._arrays.grad_mode import grad_mode
+from .._arrays.loading import Write, write_all
+from .._cells.cells import Parameter
+from .._state.frames import is_eager
 from .._state.interrupts import HeldInterrupts
 from .._state.slot import Slot
-from .._state.stateful import Registry
-from .._transforms.grad_mode import grad_mode
-from ._group import MEMBERSHIP, ParamGroup, Writes, counter
-from ._rules import Rule
+from ._group import ParamGroup, Writes, counter
+from ._optimizer import Optimizer
+from ._rule import Rule
 from ._saved import SCHEDULE_STEP, read_groups
-from ._state_view import OptimizerState
+from ._state_view import OptimizerState, leaving_views_behind, replace_state
+from ._with_groups import WithGroups, refuse_complex
+
+Rate: TypeAlias = float | jax.Array | Callable[[Any], Any]
+# The settings that most optimizers have gained since torch 1.0.
+NEWER = {"maximize": False, "foreach": None, "differentiable": False}
+
+_NO_COUNT = (
+    "does not say how many steps were taken, so the learning rate schedule would restart from 0. "
+    f"Before loading, set state['param_groups'][0][{SCHEDULE_STEP!r}] to that number, or to 0 to "
+    "start afresh."
+)
 
 
-class GroupedOptimizer(Optimizer):
-    """An optimizer that makes a transformation from each group's settings, on every step."""
+# As in torch, each of them passes `isinstance(x, optim.Optimizer)`.
+@Optimizer.register
+class GroupedOptimizer(WithGroups[ParamGroup]):
+    """An optimizer that makes a ``Rule`` from each group's settings, on every step."""
 
     _RULE: ClassVar[type[Rule]]
     # Settings that old saved states lack, with the values that they then stand for.
     _NEWER_SETTINGS: ClassVar[Mapping[str, Any]]
 
     def __init__(self, params: Any, **defaults: Any) -> None:
-        self.defaults = Registry(defaults)
-        self.param_groups: tuple[ParamGroup, ...] = ()
-        if isinstance(params, Parameter):
-            raise TypeError(
-                "An optimizer takes a module or a list of parameters, not a single one."
-            )
-        params = _listed(params)
-        grouped = isinstance(params, list) and params and isinstance(params[0], Mapping)
-        for group in params if grouped else [{"params": params}]:
-            self.add_param_group(group)
-        if not self._parameters:
-            raise ValueError(
-                f"{type(self).__name__} got no parameters. Layers in a plain list are not "
-                "registered, and model.parameters() can be gone through only once."
-            )
         # What a schedule is given: the steps of the optimizer, not those of any one parameter.
-        self._count = Slot(counter(0, tuple(self._parameters.values())))
-        follow(self, now=False)
+        self._count = Slot(counter(0, ()))
+        super().__init__(params, defaults)
+        self._count.write(counter(0, tuple(self._parameters.values())))
+        # Set by loading a state that does not say how many steps were taken.
+        self._count_is_lost = False
+
+    def _new_group(self, entries: dict[str, Any]) -> ParamGroup:
+        refuse_complex(entries["params"])
+        return ParamGroup(entries, self._RULE, self._count)
 
     def _state_slots(self) -> Iterator[tuple[Slot, Parameter]]:
         yield self._count, next(iter(self._parameters.values()))
-        for group in self.param_groups:
-            yield from group.state_slots()
-
-    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        """Train more parameters: ``{"params": ...}``, with any settings of their own."""
-        if not isinstance(param_group, Mapping) or "params" not in param_group:
-            raise TypeError(
-                f"A parameter group is a dict with the entry 'params', but got {param_group!r}."
-            )
-        keyed = _group_members(param_group["params"])
-        held = {parameter for group in self.param_groups for parameter in group["params"]}
-        if repeated := [key for key, parameter in keyed.items() if parameter in held]:
-            raise ValueError(
-                f"Parameters {repeated} of group {len(self.param_groups)} are already in an "
-                "earlier group. Each parameter belongs to one group."
-            )
-        entries = {**self.defaults, **param_group, "params": tuple(keyed.values())}
-        if keyed and 0 not in keyed:
-            entries["param_names"] = tuple(keyed)
-        group = ParamGroup(entries, self._RULE)
-        if isinstance(lr := group["lr"], float) and lr < 0:
-            raise ValueError(f"An optimizer's lr must be 0 or more, but got {lr}.")
-        self.param_groups = (*self.param_groups, group)
-        self._parameters = Registry(self._keyed())
-
-    def _keyed(self) -> dict[Key, Parameter]:
-        """By name if every parameter has one of its own, and otherwise by position."""
-        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        names = [name for group in self.param_groups for name in group.get("param_names", ())]
-        keys = names if len(set(names)) == len(parameters) else range(len(parameters))
-        return dict(zip(keys, parameters, strict=True))
+        yield from super()._state_slots()
 
     @property
     def state(self) -> OptimizerState:
         """Each parameter's step count and running averages, to read and edit as in torch."""
-        return OptimizerState(self.param_groups)
+        return OptimizerState(self)
 
     @state.setter
     def state(self, states: Mapping[Parameter, Any]) -> None:
-        self.state.replace(states)
+        replace_state(self, states)
 
     def step(self, grads: Mapping[str, Any] | Callable[[], Any] | None = None, **extra: Any) -> Any:
-        """Update the parameters from their ``.grad``, or from the dict that ``nn.grad`` returned.
+        """Update the parameters once, from their ``.grad`` or from the gradients that are given.
 
         A parameter with no gradient does not move, and its state and step count stay as they are.
-        A function, passed first or as ``closure``, is called to set the gradients, and its result
-        is returned.
+        If no parameter has a gradient, that is an error.
+
+        Args:
+            grads: By default each parameter's ``.grad`` is used. This may instead be the dict that
+                ``nn.grad`` returned, if the optimizer was given a module or named parameters. Or it
+                may be a closure: a function that is called first to set the gradients, and whose
+                result ``step`` returns.
+            extra: Only ``closure=``, which is torch's way to pass that function by name.
         """
         closure = extra.pop("closure", None)
         if callable(grads):
             closure, grads = grads, None
         if extra:
             raise TypeError(f"{type(self).__name__}.step takes no {list(extra)}.")
+        if self._has_schedule() and self._count_is_lost:
+            raise RuntimeError(f"{type(self).__name__}.step: the loaded state {_NO_COUNT}")
         with grad_mode(True):
             loss = None if closure is None else closure()
         parameters, count = self._parameters, self._count.read()
@@ -116,73 +102,52 @@ class GroupedOptimizer(Optimizer):
                 slot.write(array, "The optimizer's step")
         return loss
 
-    def state_dict(self) -> dict[str, Any]:
-        """A snapshot in torch's layout: ``"state"`` by position, and ``"param_groups"``.
+    def _has_schedule(self) -> bool:
+        return any(group.schedule() is not None for group in self.param_groups)
 
-        A schedule is saved as its current rate, with its position under ``"schedule_step"``.
+    def state_dict(self) -> dict[str, Any]:
+        """Return a snapshot of the optimizer's state and settings, in torch's layout.
+
+        The entry ``"state"`` has each parameter's running averages under the parameter's position,
+        and ``"param_groups"`` has the settings. An optax schedule is saved as its current rate,
+        with the number of steps taken under ``"schedule_step"``.
         """
         states: dict[int, Any] = {}
-        groups, start = [], 0
-        for group in self.param_groups:
-            states |= {start + position: state for position, state in group.saved_states()}
-            saved = {**group, "params": list(range(start, start + len(group["params"])))}
-            if "param_names" in group:
-                saved["param_names"] = list(group["param_names"])
-            if (schedule := group.schedule()) is not None:
-                count = self._count.read()
-                saved |= {"lr": float(schedule(count)), SCHEDULE_STEP: int(count)}
-            groups.append(saved)
-            start += len(group["params"])
+        groups = self._saved_groups()
+        for group, saved in zip(self.param_groups, groups, strict=True):
+            states |= {saved["params"][position]: x for position, x in group.saved_states()}
+            if group.schedule() is not None:
+                saved["lr"] = float(saved["lr"])
+                if not self._count_is_lost:
+                    saved[SCHEDULE_STEP] = int(self._count.read())
         return {"state": states, "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from a state that this class, or its namesake in any torch, has saved.
+        """Continue from a saved state. If anything in it does not fit, nothing changes.
 
-        Parameters are matched by position, and the saved settings replace the current ones, except
-        that a schedule stays. If anything does not fit, nothing changes.
+        Parameters are matched by position, and the saved settings replace the current ones. The
+        exception is an optax schedule, which stays, and which needs the state to say how many steps
+        were taken.
+
+        Args:
+            state_dict: What ``state_dict`` returned, in this class or in the class of the same name
+                in any version of torch.
         """
-        try:
+        with self._naming_the_class():
             loaded = read_groups(state_dict, self.param_groups, self._RULE, self._NEWER_SETTINGS)
-        except ValueError as error:
-            raise ValueError(
-                f"Cannot load this state into {type(self).__name__}: {error}"
-            ) from None
         counts = [saved.steps_taken for saved in loaded if saved.steps_taken is not None]
-        if not counts and any(group.schedule() for group in self.param_groups):
-            warnings.warn(
-                "The saved state does not say how many steps were taken, so the learning rate "
-                f"schedule starts from 0. Put the number under {SCHEDULE_STEP!r} in a saved group.",
-                stacklevel=2,
-            )
+        if not counts and self._has_schedule():
+            raise ValueError(f"Cannot load this state into {type(self).__name__}: it {_NO_COUNT}")
         count = counter(max(counts, default=0), tuple(self._parameters.values()))
-        with HeldInterrupts():
-            self._count.write(count, "The optimizer's new state")
+        loads = [(self._count, count), *(load for saved in loaded for load in saved.writes)]
+        what = "The optimizer's new state"
+        with HeldInterrupts(), leaving_views_behind(self.param_groups):
+            groups = self.param_groups if is_eager() else ()
+            earlier = [x for group in groups for x in group.referenced_moments()]
+            write_all([Write(slot, new, partial(slot.write, what=what)) for slot, new in loads])
+            for place, array in earlier:
+                place.leave_behind(array)
             for group, saved in zip(self.param_groups, loaded, strict=True):
-                for name in group.keys() - {*saved.settings, *MEMBERSHIP}:
-                    del group[name]
-                group.update(saved.settings, lr=group.schedule() or saved.settings["lr"])
-                for slot, array in saved.writes:
-                    slot.write(array)
-
-    def __repr__(self) -> str:
-        groups = "".join(f"  {group!r},\n" for group in self.param_groups)
-        return f"{type(self).__name__}(\n{groups})"
-
-
-def _listed(params: Any) -> Any:
-    """Parameters or groups as a list, unless their container gives them names or has no order."""
-    return list(params) if isinstance(params, (Iterator, Sequence, ValuesView)) else params
-
-
-def _group_members(params: Any) -> dict[Key, Parameter]:
-    params = [params] if isinstance(params, Parameter) else _listed(params)
-    if isinstance(params, Module):
-        params = list(params.named_parameters())
-    keyed = {} if isinstance(params, list) and not params else keyed_parameters(params)
-    for key, parameter in keyed.items():
-        if jnp.issubdtype(parameter.dtype, jnp.complexfloating):
-            raise TypeError(
-                f"nn.optim trains real parameters, but {key!r} is {parameter.dtype}. Keep its real "
-                "and imaginary parts in a real array."
-            )
-    return keyed
+                group.note_given(saved.given)
+            self._count_is_lost = not counts
+            self._load_settings([saved.settings for saved in loaded])

@@ -10,21 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import as_array, detach, full
-from .._cells import Buffer
-from .._module import Module
-from ._computed import AnyModule, attach, checked_axis, freeze, replaceable
+from .._arrays.convert import as_array, detach, full
+from .._arrays.find_ops import ops
+from .._cells.cells import Buffer
+from .._module.module import Module
+from ._computed import AnyModule, attach, checked_axis, drop_hooks, freeze, gathered, replaceable
 
 _SUFFIXES = ("_orig", "_u", "_v")
 
 
-def _matrix(weight: jax.Array, dim: int) -> jax.Array:
-    wide = weight.astype(jnp.promote_types(weight.dtype, jnp.float32))
+def as_matrix(weight: jax.Array, dim: int) -> jax.Array:
+    wide = gathered(weight).astype(jnp.promote_types(weight.dtype, jnp.float32))
     return jnp.moveaxis(wide, dim, 0).reshape(weight.shape[dim], -1)
 
 
 @jax.jit
-def _unit(vector: jax.Array, eps: float) -> jax.Array:
+def unit(vector: jax.Array, eps: float) -> jax.Array:
     return vector / jnp.maximum(jnp.linalg.vector_norm(vector), eps)
 
 
@@ -32,20 +33,22 @@ def _unit(vector: jax.Array, eps: float) -> jax.Array:
 def _iterate(
     weight: jax.Array, u: jax.Array, dim: int, rounds: int, eps: float
 ) -> tuple[jax.Array, jax.Array]:
-    matrix = _matrix(weight, dim)
+    matrix = as_matrix(weight, dim)
 
     def improve(_: Any, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        v = _unit(pair[0] @ matrix, eps)
-        return _unit(matrix @ v, eps), v
+        v = unit(pair[0] @ matrix.conj(), eps)
+        return unit(matrix @ v, eps), v
 
-    first = improve(0, (u, u))
-    pair: tuple[jax.Array, jax.Array] = jax.lax.fori_loop(1, rounds, improve, first)
+    with ops.torch_precision(weight.dtype):
+        first = improve(0, (u, u))
+        pair: tuple[jax.Array, jax.Array] = jax.lax.fori_loop(1, rounds, improve, first)
     return pair
 
 
 @partial(jax.jit, static_argnums=3)
-def _normalised(weight: jax.Array, u: jax.Array, v: jax.Array, dim: int) -> jax.Array:
-    return (weight / (u @ (_matrix(weight, dim) @ v))).astype(weight.dtype)
+def normalised_by(weight: jax.Array, u: jax.Array, v: jax.Array, dim: int) -> jax.Array:
+    with ops.torch_precision(weight.dtype):
+        return (weight / (u.conj() @ (as_matrix(weight, dim) @ v))).astype(weight.dtype)
 
 
 def _recover_v(original: Any, normalised: Any, u: Any, dim: int) -> np.ndarray[Any, Any]:
@@ -59,12 +62,14 @@ def _recover_v(original: Any, normalised: Any, u: Any, dim: int) -> np.ndarray[A
 
 @dataclass(frozen=True)
 class SpectralNorm:
+    """The function that computes ``name`` from its original and singular vectors."""
+
     name: str
     dim: int
 
     def __call__(self, module: Module) -> jax.Array:
         original, u, v = (as_array(getattr(module, self.name + s)) for s in _SUFFIXES)
-        weight: jax.Array = _normalised(original, detach(u), detach(v), self.dim)
+        weight: jax.Array = normalised_by(original, detach(u), detach(v), self.dim)
         return weight
 
 
@@ -124,6 +129,17 @@ def attach_spectral_norm(
     module.register_load_state_dict_pre_hook(_UpgradeKeys(norm))
 
 
+def output_axis(module: Module, dim: int | None, n_power_iterations: int) -> int:
+    """Checks the arguments of either ``spectral_norm``, and fills in the default of ``dim``."""
+    if n_power_iterations < 1:
+        raise ValueError(
+            f"spectral_norm: n_power_iterations must be 1 or more, but got {n_power_iterations}."
+        )
+    if dim is None:
+        return 1 if getattr(module, "transposed", False) is True else 0
+    return dim
+
+
 def spectral_norm(
     module: AnyModule,
     name: str = "weight",
@@ -131,38 +147,45 @@ def spectral_norm(
     eps: float = 1e-12,
     dim: int | None = None,
 ) -> AnyModule:
-    """Divide ``weight`` by its largest singular value. Returns ``module``.
+    """Divide a weight by its largest singular value (Miyato and others, 2018). Return ``module``.
 
-    The parameter becomes ``weight_orig``. Each call in train mode improves the singular vectors
-    ``weight_u`` and ``weight_v``. ``dim`` indexes the outputs: by default 1 for a transposed
-    convolution, and otherwise 0. ``module.weight`` is worked out whenever it is read.
+    The parameter ``weight`` becomes ``weight_orig``, and ``module.weight`` is worked out from it
+    whenever it is read. The singular value is estimated from the buffers ``weight_u`` and
+    ``weight_v``, which each call of the module in training mode improves.
+
+    Args:
+        module: The module that holds the weight. It is changed in place.
+        name: The weight's name in that module.
+        n_power_iterations: How many rounds of the power method each call runs.
+        eps: The least length that a vector is divided by.
+        dim: The axis of the outputs, which gives the matrix its rows. All others form its columns.
+            By default it is 1 for a transposed convolution, and otherwise 0.
 
     >>> import nnfront as nn
     >>> list(spectral_norm(nn.Linear(3, 2)).state_dict())
     ['bias', 'weight_orig', 'weight_u', 'weight_v']
     """
     weight = replaceable(module, name, _SUFFIXES, "spectral_norm")
-    if n_power_iterations < 1:
-        raise ValueError(
-            f"spectral_norm: n_power_iterations must be 1 or more, but got {n_power_iterations}."
-        )
-    if dim is None:
-        dim = 1 if getattr(module, "transposed", False) is True else 0
+    dim = output_axis(module, dim, n_power_iterations)
     rows = weight.shape[checked_axis(dim, weight, "spectral_norm")]
     module.register_parameter(f"{name}_orig", weight)
     for suffix, size in (("_u", rows), ("_v", weight.size // rows)):
-        vector = _unit(Buffer(full(size)).normal_().value, eps)
+        vector = unit(Buffer(full(size)).normal_().value, eps)
         module.register_buffer(name + suffix, vector.astype(weight.dtype))
     attach_spectral_norm(module, name, n_power_iterations, eps, dim)
     return module
 
 
 def remove_spectral_norm(module: AnyModule, name: str = "weight") -> AnyModule:
-    """Make the current ``weight`` a plain parameter again. Returns ``module``."""
+    """Undo ``spectral_norm``: make the present weight a plain parameter again. Return ``module``.
+
+    Args:
+        module: The module that holds the weight.
+        name: The weight's name, without ``_orig``.
+    """
     norm = freeze(module, name, SpectralNorm, _SUFFIXES, "remove_spectral_norm")
     for hooks in (module._forward_pre_hooks, module._load_state_dict_pre_hooks):
-        for key, hook in list(hooks.items()):
-            ours = isinstance(hook.function, (_PowerIteration, _UpgradeKeys))
-            if ours and hook.function.norm == norm:
-                del hooks[key]
+        drop_hooks(
+            hooks, lambda x: isinstance(x, (_PowerIteration, _UpgradeKeys)) and x.norm == norm
+        )
     return module

@@ -1,5 +1,7 @@
 """Padding and packing sequences of different lengths, as in ``torch.nn.utils.rnn``."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -9,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import ArrayLike, as_array, host_array, is_inexact
-from .._cell_base import CellBase
-from .._packed import (
+from .._arrays.convert import ArrayLike, as_array, host_array, is_inexact
+from .._arrays.find_ops import ops
+from .._arrays.packed import (
+    HostArray,
     Integers,
     PackedSequence,
     adopt_packed,
@@ -20,6 +23,9 @@ from .._packed import (
     invert_permutation,
     known_integers,
 )
+from .._cells.base import CellBase
+from .._state.foreign import as_numpy
+from ._texts import SEQUENCES
 
 __all__ = [
     "PackedSequence",
@@ -44,13 +50,19 @@ def _check_padding_value(where: str, value: Any, dtype: Any) -> None:
             )
 
 
+@ops.documented(SEQUENCES)
 def pad_sequence(
     sequences: Iterable[ArrayLike],
     batch_first: bool = False,
     padding_value: float = 0.0,
     padding_side: str = "right",
 ) -> jax.Array:
-    """Stack ``(length, ...)`` arrays as ``(longest, batch, ...)``, with the dtype of the first.
+    """Pad sequences to the length of the longest, and stack them into one array.
+
+    The result has the dtype of the first sequence.
+
+    Args:
+        padding_side: ``"right"`` to pad after each sequence, or ``"left"`` to pad before it.
 
     >>> pad_sequence([jnp.array([1, 2, 3]), jnp.array([4])], batch_first=True).tolist()
     [[1, 2, 3], [4, 0, 0]]
@@ -64,6 +76,7 @@ def pad_sequence(
     xp: Any = jnp
     if not any(isinstance(item, jax.core.Tracer) for item in items):
         xp, items = np, [host_array(item) for item in items]
+        padding_value = as_numpy(padding_value).item()
     shapes = [item.shape for item in items]
     if () in shapes or len({shape[1:] for shape in shapes}) != 1:
         raise ValueError(
@@ -81,10 +94,17 @@ def pad_sequence(
     return as_array(xp.stack([pad(item) for item in items], axis=0 if batch_first else 1))
 
 
+@ops.documented(SEQUENCES)
 def unpad_sequence(
     padded_sequences: ArrayLike, lengths: ArrayLike | Sequence[int], batch_first: bool = False
 ) -> list[jax.Array]:
-    """Cut a padded batch back into a list of sequences. The lengths must not be traced."""
+    """Cut a padded batch back into a list of arrays of shape ``(length, ...)``.
+
+    Args:
+        padded_sequences: The batch, padded after the end of each sequence.
+        lengths: Each sequence's length. They decide shapes, so they cannot be traced, as an array
+            argument of a compiled function is.
+    """
     padded = as_array(padded_sequences)
     known = known_integers("unpad_sequence", "lengths", lengths, "Call it outside, or use a mask.")
     _check_lengths("unpad_sequence", padded, known, batch_first, shortest=0)
@@ -104,23 +124,53 @@ def _check_lengths(
             f"shape {expected}, got {padded.shape}"
         )
     steps = padded.shape[1 if batch_first else 0]
-    if isinstance(lengths, np.ndarray) and ((lengths < shortest) | (lengths > steps)).any():
+    ops.check_values(_check_range, lengths, where=where, shortest=shortest, steps=steps)
+
+
+def _are_out_of_range(lengths: Any, *, where: str, shortest: int, steps: int) -> Any:
+    return ((lengths < shortest) | (lengths > steps)).any()
+
+
+@ops.detected_by(_are_out_of_range)
+def _check_range(lengths: HostArray, *, where: str, shortest: int, steps: int) -> None:
+    if _are_out_of_range(lengths, where=where, shortest=shortest, steps=steps):
         raise ValueError(
             f"{where}: lengths must be from {shortest} to the input's {steps} steps, "
             f"got {lengths.min()} to {lengths.max()}"
         )
 
 
+@ops.detected_by(lambda lengths: (jnp.diff(lengths) > 0).any())
+def _check_sorted(lengths: HostArray) -> None:
+    if (np.diff(lengths) > 0).any():
+        raise ValueError(
+            f"pack_padded_sequence: lengths must go from longest to shortest, got {lengths}. "
+            "Pass enforce_sorted=False to take them in any order."
+        )
+
+
+@ops.detected_by(lambda lengths, steps: (lengths > steps).any())
+def _check_total_length(lengths: Integers, *, steps: int) -> None:
+    if steps < 1 or steps < lengths.max():
+        raise ValueError(
+            f"pad_packed_sequence: total_length={steps} is too short for lengths {lengths}"
+        )
+
+
+@ops.documented(SEQUENCES)
 def pack_padded_sequence(
     input: ArrayLike,
     lengths: ArrayLike | Sequence[int],
     batch_first: bool = False,
     enforce_sorted: bool = True,
 ) -> PackedSequence:
-    """Pair a ``(steps, batch, ...)`` array with its lengths, for a recurrent layer.
+    """Pair a padded batch with its lengths, so that a recurrent layer stops at each one's end.
 
-    ``lengths`` may be traced: pass it to a compiled function as an array, and new lengths cost no
-    new compile. Bad lengths, which are otherwise an error, then turn floating-point values to NaN.
+    Args:
+        input: The batch, padded after the end of each sequence.
+        lengths: Each sequence's length, from 1 to ``steps``. Pass them to a compiled function as an
+            array, and new lengths cost no new compile. Bad lengths raise, or under plain
+            ``jax.jit`` turn floating-point values to NaN.
 
     >>> packed = pack_padded_sequence(jnp.ones((5, 2, 8)), [2, 4], enforce_sorted=False)
     >>> packed.data.shape, packed.batch_sizes.tolist()
@@ -131,11 +181,8 @@ def pack_padded_sequence(
     _check_lengths(where, input, counts, batch_first, shortest=1)
     if input.size == 0:
         raise ValueError(f"{where}: cannot pack an empty array, of shape {input.shape}")
-    if enforce_sorted and isinstance(counts, np.ndarray) and (np.diff(counts) > 0).any():
-        raise ValueError(
-            f"{where}: lengths must go from longest to shortest, got {counts}. "
-            "Pass enforce_sorted=False to take them in any order."
-        )
+    if enforce_sorted:
+        ops.check_values(_check_sorted, counts)
     order = None if enforce_sorted else (-_whole(counts)).argsort(stable=True).astype(np.int32)
     padded = _pack(input, counts, batch_first, enforce_sorted)
     return PackedSequence.tree_unflatten(None, (padded, counts, order))
@@ -155,16 +202,20 @@ def _whole(lengths: Integers) -> Any:
     return jax.sharding.reshard(lengths, sharding.update(spec=jax.P()))
 
 
+@ops.documented(SEQUENCES)
 def pad_packed_sequence(
     sequence: PackedSequence,
     batch_first: bool = False,
     padding_value: float = 0.0,
     total_length: int | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """Return a packed batch as a ``(steps, batch, ...)`` array, and its lengths.
+    """Turn a packed batch back into a padded array. Return that and the lengths.
 
-    There are ``total_length`` steps, by default as many as the longest sequence has. That is not
-    known where the lengths are traced, so there ``total_length`` must be given.
+    Args:
+        sequence: The ``PackedSequence``, such as the output of a recurrent layer.
+        total_length: The number of steps in the result. By default it is the longest sequence's
+            length. That is not known where the lengths are traced, as for an array argument of a
+            compiled function, so there it must be given.
     """
     where, sequence = "pad_packed_sequence", adopt_packed(sequence)
     if not isinstance(sequence, PackedSequence):
@@ -172,14 +223,15 @@ def pad_packed_sequence(
     padded, lengths = sequence.padded, as_integers(where, "lengths", sequence.lengths)
     _check_padding_value(where, padding_value, padded.dtype)
     steps = None if total_length is None else operator.index(total_length)
-    # Only NaN could show that a traced length was cut short, and integers have none.
+    # Under plain jax.jit only NaN shows that a traced length was cut short, and integers have none.
     if steps is None or (steps < len(padded) and not is_inexact(padded)):
         remedy = f"Pass total_length={len(padded)}, the padded length."
         lengths = known_integers(where, "lengths", lengths, remedy)
     if steps is None:
         steps = int(lengths.max())
-    if steps < 1 or (isinstance(lengths, np.ndarray) and steps < lengths.max()):
-        raise ValueError(f"{where}: total_length={steps} is too short for lengths {lengths}")
+    if steps < 1:
+        _check_total_length(lengths, steps=steps)
+    ops.check_values(_check_total_length, lengths, steps=steps)
     return _unpack(padded, lengths, padding_value, steps, batch_first), as_array(lengths)
 
 
@@ -192,8 +244,9 @@ def _unpack(
     return output.swapaxes(0, 1) if batch_first else output
 
 
+@ops.documented(SEQUENCES)
 def pack_sequence(sequences: Iterable[ArrayLike], enforce_sorted: bool = True) -> PackedSequence:
-    """Pack a list of ``(length, ...)`` arrays. See ``pack_padded_sequence``."""
+    """Pack a list of sequences into a ``PackedSequence``, for a recurrent layer."""
     sequences = list(sequences)
     padded = pad_sequence(sequences)
     lengths = [np.shape(sequence)[0] for sequence in sequences]
@@ -201,6 +254,11 @@ def pack_sequence(sequences: Iterable[ArrayLike], enforce_sorted: bool = True) -
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[jax.Array]:
-    """Return the list of sequences in their original order. The lengths must not be traced."""
+    """Turn a packed batch back into a list of ``(length, ...)`` arrays, in their original order.
+
+    Args:
+        packed_sequences: The ``PackedSequence``. Its lengths decide shapes, so they cannot be
+            traced, as in an argument of a compiled function.
+    """
     packed = adopt_packed(packed_sequences)
     return unpad_sequence(packed.padded, packed.lengths)

@@ -1,6 +1,7 @@
 """A window's elements as slices of the image, and their way back, in the last axes of an array."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 import jax
@@ -9,10 +10,14 @@ import numpy as np
 from jax import lax
 
 from .._geometry import Geometry
+from .._pool_windows import along
 from .fences import written_out
 
 # One place in the window, with an index for each spatial axis.
 Tap = tuple[int, ...]
+# Each tap is written out in the program, so a larger window is folded an axis at a time.
+_MOST_TAPS_AT_ONCE = 49
+_LONGEST_SIDES = 64
 
 
 def taps(geometry: Geometry) -> list[Tap]:
@@ -42,6 +47,35 @@ def elements(padded: jax.Array, geometry: Geometry, tap: Tap) -> jax.Array:
     for axis, place in enumerate(tap, -len(tap)):
         padded = slice_along(padded, geometry, axis, place)
     return padded
+
+
+def is_unfoldable(geometry: Geometry) -> bool:
+    return sum(geometry.window) <= _LONGEST_SIDES
+
+
+def unfold(padded: jax.Array, geometry: Geometry, axes: int) -> jax.Array:
+    """Stack the taps of the last ``axes`` axes after each channel, which is the second axis."""
+    for axis in range(-1, -axes - 1, -1):
+        places = range(geometry.window[axis])
+        padded = jnp.stack([slice_along(padded, geometry, axis, i) for i in places], 2)
+    return lax.collapse(padded, 1, 2 + axes)
+
+
+def fold(shares: jax.Array, geometry: Geometry, image_size: tuple[int, ...]) -> jax.Array:
+    """``add_back`` for shares that have an axis for each of the window's, after the second."""
+    rank = len(image_size)
+    if math.prod(geometry.window) <= _MOST_TAPS_AT_ONCE:
+        return add_back(lambda tap: shares[:, :, *tap], geometry, image_size)
+    for axis in range(rank):
+        window, stride, dilation = (
+            along(axis, rank, sizes[axis])
+            for sizes in (geometry.window, geometry.stride, geometry.dilation)
+        )
+        padding = tuple(pair if i == axis else (0, 0) for i, pair in enumerate(geometry.padding))
+        one_axis = Geometry(window, stride, dilation, padding, geometry.groups)
+        size = (*image_size[: axis + 1], *shares.shape[shares.ndim - rank + axis + 1 :])
+        shares = add_back(lambda tap: shares[:, :, tap[axis]], one_axis, size)  # noqa: B023
+    return shares
 
 
 def add_back(

@@ -9,8 +9,21 @@ from pathlib import Path
 import numpy as np
 
 import legacy_compat
+import nnfront as nn
 
 CORPUS = Path(__file__).parent / "corpus"
+BROUGHT = CORPUS / "brought"
+with np.load(BROUGHT / "expected.npz") as _archive:
+    EXPECTED = dict(_archive)
+
+
+def network():
+    """The model of the files in `BROUGHT`."""
+    return nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 2))
+
+
+def assert_gives(model, output="output"):
+    np.testing.assert_allclose(model.eval()(EXPECTED["input"]), EXPECTED[output], atol=1e-6)
 
 
 def load(data, **options):
@@ -98,7 +111,9 @@ def zipped(members, compression=zipfile.ZIP_STORED):
 
 
 def zip_file(value, data=SIX, compression=zipfile.ZIP_STORED, **members):
-    members |= {"data.pkl": pickled(value), "data/0": data.tobytes()}
+    members["data.pkl"] = pickled(value)
+    if ops("storage") in members["data.pkl"]:
+        members["data/0"] = data.tobytes()
     return zipped({f"archive/{path}": data for path, data in members.items()}, compression)
 
 
@@ -107,6 +122,12 @@ class Lua:
 
     def __init__(self, class_name, /, **fields):
         self.class_name, self.fields = class_name, fields
+
+
+class Table(dict):
+    """A Lua table that can be a key."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
 
 
 class LuaFunction:

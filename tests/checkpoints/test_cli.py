@@ -18,7 +18,7 @@ from legacy_compat._cli import main
 
 from .files import CORPUS, SIX, Ops, instance, legacy_file, tensor, zip_file
 from .test_corpus import entries
-from .test_fuzz import SEEDS, mutants
+from .test_fuzz import mutants
 from .test_safety import doubling
 
 WRITTEN = CORPUS / "written"
@@ -96,6 +96,7 @@ def test_a_training_checkpoint_keeps_its_structure(nnfront, out):
     assert "args: the class argparse.Namespace" in nnfront("convert", TRAINING, out)
     expected = legacy_compat.load(TRAINING)
     expected["args"] = vars(expected["args"])
+    expected = jax.tree.map(lambda x: x.item() if isinstance(x, np.generic) else x, expected)
     assert_same(nn.load(out), expected)
     assert_same(legacy_compat.load(out), expected)
 
@@ -112,7 +113,7 @@ def test_a_converted_model_loads_strictly_in_torch(nnfront, out):
 
 
 def test_what_nn_save_wrote_loads_and_converts_alike(nnfront, out, tmp_path):
-    saved = {"model": OrderedDict(w=SIX), "best": np.float32(2), "more": {1: (None, "a", [SIX])}}
+    saved = {"model": OrderedDict(w=SIX), "best": 2.5, "more": {1: (None, "a", [SIX])}}
     nn.save(saved | {"key": jax.random.key(3)}, out)
     nnfront("convert", out, tmp_path / "again")
     for path in (out, tmp_path / "again"):
@@ -181,22 +182,42 @@ def test_memory_does_not_grow_with_the_tensors(nnfront, out, file_of, monkeypatc
         tracemalloc.stop()
 
 
+# For each mutant: both commands work, only inspect does, or neither.
+SIGNS = {(0, 0): "+", (0, 1): "i", (1, 1): "."}
+OUTCOMES = {
+    "synthesized_lua/convnet_ascii.t7": "...........+...+..............++....+.++",
+    "synthesized_py27/v01_tar.model.pth": ".++.+.....+....++......+...+......+.+...",
+    "torch100_py27/gzip.state.pth.gz": "........................................",
+    "torch100_py37/spectral_norm.model.pth": "......+.++...+.+.++..+..+.++....+.....++",
+    "torch160_py37/lstm.model.pth": "........+.......+.+......i.......i++....",
+    "torch213_zip/user_class.model.pth": "...+...i.+....++.i+...++...........+...+",
+    "safetensors": "............+..+.+...........+..........",
+}
+
+
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", [*SEEDS[::3], "safetensors"])
-def test_mutants_give_a_result_or_one_message(seed, nnfront, capsys, out, file_of):
+@pytest.mark.parametrize("seed", OUTCOMES)
+def test_mutants_give_their_recorded_status_and_one_message(seed, nnfront, capsys, out, file_of):
     source = WRITTEN / seed
     if seed == "safetensors":
         nnfront("convert", TRAINING, source := out)
-    statuses = set()
+    statuses = []
     for data in mutants(source.read_bytes(), seed):
         path = str(file_of(data))
         for arguments in (["inspect", path], ["convert", path, str(out), "--force"]):
-            statuses.add(status := main(arguments))
+            statuses.append(status := main(arguments))
             assert len(capsys.readouterr().err.splitlines()) == status
-    assert 1 in statuses
+    pairs = zip(statuses[::2], statuses[1::2], strict=True)
+    assert "".join(SIGNS[pair] for pair in pairs)[:40] == OUTCOMES[seed]
 
 
 def test_demo_runs_the_demo(nnfront, monkeypatch):
     demo = types.SimpleNamespace(run=lambda: print("ran"))
     monkeypatch.setitem(sys.modules, "legacy_compat._demo", demo)
     assert nnfront("demo") == "ran\n"
+
+
+def test_the_version_is_the_packages(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"nnfront {nn.__version__}\n"

@@ -1,6 +1,7 @@
 """load_into finds the weights, fits their names, and is strict about the rest."""
 
 import io
+import itertools
 import pickle
 
 import numpy as np
@@ -9,7 +10,17 @@ import pytest
 import nnfront as nn
 from legacy_compat import load, load_into
 
-from .files import CORPUS, Ops, legacy_file
+from .files import (
+    BROUGHT,
+    CORPUS,
+    Ops,
+    assert_gives,
+    legacy_file,
+    module,
+    network,
+    tensor,
+    zip_file,
+)
 
 WRITTEN = CORPUS / "written"
 WEIGHTS = {"weight": np.full((2, 3), 5, np.float32), "bias": np.full(2, 7, np.float32)}
@@ -141,3 +152,140 @@ def test_a_key_can_pick_one_child_of_a_state_dict():
         load_into(model, saved(run))
     load_into(model, saved(run), key="state_dict.model")
     assert_holds(model, WEIGHTS)
+
+
+def test_a_tie_stored_once_fills_both_names():
+    for is_tied in (True, False):
+        model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+        if is_tied:
+            model[1].weight = model[0].weight
+        report = load_into(model, BROUGHT / "tied.safetensors")
+        assert (report.tied, report.kept) == ({"1.weight": "0.weight"}, [])
+        assert_gives(model, "tied")
+
+
+def test_load_state_dict_needs_a_tie_under_one_name():
+    model = nn.Sequential(nn.Linear(3, 2), nn.Linear(3, 2))
+    model[1].weight = model[0].weight
+    state = prefixed("1.") | {"0.bias": WEIGHTS["bias"]}
+    assert model.load_state_dict(state) == ([], [])
+    assert_holds(model, prefixed("0."))
+    assert load_into(model, saved(state)).tied == {"0.weight": "1.weight"}
+    del state["1.weight"]
+    assert model.load_state_dict(state, strict=False).missing_keys == ["0.weight", "1.weight"]
+
+
+@pytest.mark.parametrize(
+    ("file", "prepare"),
+    [
+        ("pruned", lambda layer: None),
+        ("pruned", lambda layer: nn.utils.prune.identity(layer, "weight")),
+        *itertools.product(
+            ["spectral", "older_spectral"],
+            [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm],
+        ),
+        ("weighted", nn.utils.weight_norm),
+    ],
+)
+def test_either_spelling_of_a_reparametrization(file, prepare):
+    model = network()
+    prepare(model[0])
+    report = load_into(model, BROUGHT / f"{file}.pt")
+    assert (report.dropped, report.kept) == ([], [])
+    assert_gives(model, file)
+
+
+def test_a_spectral_norm_is_not_taken_for_the_plain_weight():
+    with pytest.raises(RuntimeError, match=r"Missing key.*0\.weight"):
+        load_into(network(), BROUGHT / "older_spectral.pt")
+
+
+def test_bookkeeping_is_dropped_only_if_it_holds_nothing():
+    extra = {"total_ops": np.zeros(1), "total_params": np.zeros(1), "position_ids": np.arange(9)}
+    assert load_into(nn.Linear(3, 2), saved(WEIGHTS | extra)).dropped == list(extra)
+    with pytest.raises(RuntimeError, match=r"Unexpected key.*position_ids"):
+        load_into(nn.Linear(3, 2), saved(WEIGHTS | {"position_ids": np.arange(9) + 2}))
+    model = nn.Linear(3, 2)
+    model.register_buffer("position_ids", np.arange(9)[None])
+    assert load_into(model, saved(WEIGHTS)).kept == ["position_ids"]
+
+
+def test_one_more_prefix_on_either_side():
+    model = nn.Linear(3, 2)
+    report = load_into(model, saved({"state_dict": prefixed("model.net.")}))
+    assert report.renamed == {"model.net.weight": "weight", "model.net.bias": "bias"}
+    assert_holds(model, WEIGHTS)
+    outer = nn.ModuleDict({"bert": nn.Linear(3, 2)})
+    assert load_into(outer, saved(WEIGHTS)).loaded == ["bert.weight", "bert.bias"]
+    with pytest.raises(RuntimeError, match="Missing key"):
+        load_into(outer, saved(prefixed("other.")))
+    with pytest.raises(RuntimeError, match=r'key="state_dict\.model"'):
+        load_into(model, saved({"state_dict": prefixed("model.") | {"loss.w": np.ones(2)}}))
+
+
+def test_without_strict_what_fits_is_loaded_and_the_rest_reported():
+    model = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 2))
+    state = prefixed("0.") | {"1.weight": np.ones((7, 2)), "extra": np.ones(1)}
+    with pytest.raises(RuntimeError, match="strict=False"):
+        load_into(model, saved(state))
+    report = load_into(model, saved(state), strict=False)
+    assert (report.loaded, report.kept) == (["0.weight", "0.bias"], [])
+    assert (report.missing, report.unexpected) == (["1.bias"], ["extra"])
+    assert report.mismatched == ["1.weight"]
+    assert_holds(model, prefixed("0."))
+    with pytest.raises(RuntimeError, match="no weight in the file fits"):
+        load_into(model, saved({"extra": np.ones(1)}), strict=False)
+
+
+@pytest.mark.parametrize("prefix", ["", "net."])
+def test_a_few_keys_do_not_pass_for_weights_that_fit_more(prefix):
+    model = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 2))
+    whole = prefixed("0.") | {"1.weight": np.ones((2, 7)), "1.bias": np.ones(2)}
+    file = saved({"model": prefixed(prefix, whole), "stem": prefixed("0.")})
+    with pytest.raises(ValueError, match='key="stem", key="model"'):
+        load_into(model, file, strict=False)
+
+
+def test_a_prefix_stays_where_the_names_agree_with_it():
+    inner = nn.ModuleDict({"a": nn.Linear(3, 2)})
+    model = nn.ModuleDict({"encoder": inner, "a": nn.Linear(3, 2), "b": nn.Linear(3, 2)})
+    file = saved(prefixed("encoder.a.") | prefixed("encoder.b."))
+    assert load_into(model, file, strict=False).loaded == list(prefixed("encoder.a."))
+
+
+def test_a_prefix_goes_where_the_names_agree_by_chance():
+    model = nn.Sequential(nn.Sequential(nn.Linear(3, 2), nn.Linear(3, 2)), nn.Linear(3, 2))
+    state = {key: np.full(x.shape, n) for n, (key, x) in enumerate(model.state_dict().items())}
+    load_into(model, saved(prefixed("0.", state)))
+    assert_holds(model, state)
+
+
+def test_a_plain_attribute_neither_hides_a_prefix_nor_replaces_a_weight():
+    inner = module("my.Net", {"weight": tensor((2, 3), (3, 1))})
+    outer = module("my.Outer", children={"net": inner}, weight=tensor((2, 3), (1, 2)))
+    model = nn.Linear(3, 2, bias=False)
+    report = load_into(model, io.BytesIO(zip_file(outer)))
+    assert (report.renamed, report.dropped) == ({"net.weight": "weight"}, ["weight"])
+
+
+def test_a_counter_alone_is_no_fit():
+    with pytest.raises(RuntimeError, match="no weight in the file fits"):
+        load_into(nn.BatchNorm1d(3), saved({"num_batches_tracked": np.array(4)}), strict=False)
+
+
+def test_different_values_for_a_tie():
+    model = nn.Sequential(nn.Linear(3, 2), nn.Linear(3, 2))
+    model[1].weight = model[0].weight
+    state = prefixed("0.") | prefixed("1.") | {"1.weight": WEIGHTS["weight"].copy()}
+    assert load_into(model, saved(state)).loaded == list(state)
+    state["1.weight"] += 1
+    with pytest.raises(RuntimeError, match=r"ties '1\.weight' to '0\.weight'"):
+        load_into(model, saved(state))
+    report = load_into(model, saved(state), strict=False)
+    assert (report.mismatched, report.tied, report.missing) == (["1.weight"], {}, [])
+    assert_holds(model, prefixed("0."))
+
+
+def test_a_tensor_of_an_odd_kind_is_not_bookkeeping():
+    report = load_into(nn.Module(), BROUGHT / "odd_kinds.safetensors", strict=False)
+    assert (report.dropped, len(report.unexpected)) == ([], 2)

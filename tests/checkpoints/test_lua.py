@@ -235,6 +235,13 @@ def test_a_layer_that_we_lack_is_named_when_called(saved, message):
         model(X)
 
 
+def test_a_layers_own_gradient_function_is_not_silently_replaced():
+    data = torch7_file(layer("Tanh", updateGradInput=LuaFunction()))
+    with pytest.raises(NotImplementedError, match=r"nn\.Tanh\.updateGradInput"):
+        jax.grad(load(data))(0.0)
+    assert jax.grad(load(data, classes={"nn.Tanh.updateGradInput": None}))(0.0) == 1
+
+
 def test_a_lua_layer_can_be_ported():
     class Power(nn.Module):
         def forward(self, x):

@@ -202,12 +202,68 @@ def test_a_forward_hook_must_be_ported_or_dropped():
     assert rebuilt(saved, classes=ported)(X).tolist() == [[8, 20]]
 
 
-def test_other_hooks_give_a_warning():
-    with pytest.warns(UserWarning, match=r"hook a\.Clip"):
-        rebuilt(linear(_backward_hooks={0: instance("a.Clip", {})}))
-    with pytest.warns(UserWarning, match="gradient hook"):
-        variable = call("torch.autograd.variable.Variable", tensor((2,), (1,)))
-        rebuilt(with_state(variable, (True, False, {0: name("a.clip")})))
+def gradient(model, weight):
+    nn.backward(lambda: model(X).sum())
+    return np.asarray(weight.grad).tolist()
+
+
+@pytest.mark.parametrize("table", ["_backward_hooks", "_backward_pre_hooks"])
+def test_a_backward_hook_must_be_ported_or_dropped_to_train(table):
+    saved = linear(**{table: {0: instance("a.Clip", {})}})
+    model = rebuilt(saved)
+    assert model(X).tolist() == [[4, 10]]
+    with pytest.raises(NotImplementedError, match=r"hook a\.Clip"):
+        gradient(model, model.weight)
+    model = rebuilt(saved, classes={"a.Clip": None})
+    assert gradient(model, model.weight) == [[1, -2, 3]] * 2
+
+
+HOOKS = {0: name("a.clip")}
+PLAIN = tensor((2, 3), (3, 1))
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [
+        with_state(call("torch.nn.parameter.Parameter", PLAIN), (True, False, HOOKS)),
+        call("torch._utils._rebuild_parameter", PLAIN, True, HOOKS),
+    ],
+    ids=["0.3", "0.4"],
+)
+def test_a_parameters_hook_must_be_ported_or_dropped_to_train(weight):
+    model = rebuilt(linear(weight))
+    assert model(X).tolist() == [[4, 10]]
+    with pytest.raises(NotImplementedError, match=r"weight of a .*Linear.*hook a\.clip"):
+        gradient(model, model.weight)
+    for port, row in [(None, [1, -2, 3]), (lambda grad: grad.clip(-1, 1), [1, -1, 1])]:
+        model = rebuilt(linear(weight), classes={"a.clip": port})
+        assert gradient(model, model.weight) == [row] * 2
+
+
+def test_a_state_dicts_hook_must_be_ported_or_dropped():
+    with pytest.raises(NotImplementedError, match=r"hook a\.clip"):
+        rebuilt(linear(_state_dict_hooks=HOOKS)).state_dict()
+    model = rebuilt(linear(_load_state_dict_pre_hooks=HOOKS))
+    with pytest.raises(NotImplementedError, match=r"hook a\.clip"):
+        model.load_state_dict(model.state_dict())
+
+
+def test_a_weight_tied_to_a_transpose_runs_but_is_not_trained_apart_unasked():
+    decoder = linear(parameter((3, 2), (1, 3)), in_features=2, out_features=3)
+    model = rebuilt(sequential(linear(), decoder))
+    assert model(X).tolist() == [[30, 44, 58]]
+    with pytest.raises(NotImplementedError, match="sharing memory"):
+        gradient(model, model[0].weight)
+    model[1].weight = nn.Parameter(model[1].weight.detach())
+    assert gradient(model, model[1].weight) == [[4, 10]] * 3
+
+
+@pytest.mark.parametrize(("stride", "offset"), [(1, 3), (2, 1)])
+def test_separate_parts_of_one_storage_train(stride, offset):
+    first = linear(parameter((1, 3), (1, stride)), out_features=1)
+    second = linear(parameter((3, 1), (stride, 1), offset), in_features=1, out_features=3)
+    model = rebuilt(sequential(first, second))
+    assert gradient(model, model[1].weight) == [[4 * stride]] * 3
 
 
 def through_torch(torch, model):
@@ -224,6 +280,8 @@ def test_a_pruned_layer_keeps_its_mask():
     original.weight_orig.data += 1
     loaded = through_torch(torch, original)
     np.testing.assert_allclose(run(loaded, X), original(torch.tensor(X)).detach(), rtol=1e-5)
+    nn.utils.prune.remove(nn.utils.prune.l1_unstructured(loaded, "weight", 1), "weight")
+    assert np.count_nonzero(loaded.weight) == 2
 
 
 def test_containers_and_transient_buffers():

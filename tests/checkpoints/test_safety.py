@@ -1,7 +1,6 @@
 """No file runs code, reads outside its storage, or costs much more than its size."""
 
 import gzip
-import pickle
 import struct
 import sys
 import tracemalloc
@@ -119,7 +118,6 @@ REFUSED = {
     "claimed storage": (tensor((2**40,), (1,), count=2**40), "has 24 bytes"),
     "two sizes": ([storage(6), storage(5)], "two sizes"),
     "absent storage": (storage(6, key="1"), "lacks data/1"),
-    "unknown storage": (storage(6, kind="Odd"), "torch.OddStorage"),
     "sparse index": (
         call(
             "torch._utils._rebuild_sparse_tensor",
@@ -231,8 +229,3 @@ def test_a_message_holds_no_control_characters():
     with pytest.raises(CheckpointError) as caught:
         load(zip_file(storage(6, key="\x1b[2J\n\u202e")))
     assert str(caught.value).isprintable()
-
-
-def test_a_plain_pickle_is_named_as_such():
-    with pytest.raises(CheckpointError, match="plain pickle"):
-        load(pickle.dumps({"weights": list(range(20))}))

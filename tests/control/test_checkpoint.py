@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import nnfront as nn
+from tests.helpers import eager, near_trees
 
-from .common import Block, X, blocks, eager, outcome, real_block, rng_state, same, weighed
+from .models import Block, X, blocks, outcome, real_block, rng_state, weighed
 
 exhaustive = pytest.mark.exhaustive
 
@@ -18,7 +19,7 @@ exhaustive = pytest.mark.exhaustive
 def test_it_changes_no_number(make, compile):
     model = make()
     expected = outcome(lambda m: m(m(X)), model)
-    same(outcome(lambda m: nn.checkpoint(m)(nn.checkpoint(m, X)), model, compile), expected)
+    near_trees(outcome(lambda m: nn.checkpoint(m)(nn.checkpoint(m, X)), model, compile), expected)
 
 
 @exhaustive
@@ -40,7 +41,7 @@ def test_decorated_methods_nest_and_take_static_arguments():
             return nn.checkpoint(self.inner, x, times=2, use_reentrant=False)
 
     model = Outer()
-    same(outcome(lambda m: m(X), model), outcome(lambda m: m.plain(X, 2), model))
+    near_trees(outcome(lambda m: m(X), model), outcome(lambda m: m.plain(X, 2), model))
 
 
 def test_a_wrapped_module_is_part_of_its_model():
@@ -70,7 +71,7 @@ def test_attributes_and_captured_gradients_get_out():
         return step(), model[0].last, model[0].calls
 
     model = nn.Sequential(Keeps(), nn.Tanh())
-    same(run(nn.checkpoint, copy.deepcopy(model)), run(eager, model))
+    near_trees(run(nn.checkpoint, copy.deepcopy(model)), run(eager, model))
 
 
 @exhaustive
@@ -88,7 +89,7 @@ def test_hooks_ties_frozen_and_overwritten_parameters():
 
     expected = outcome(forward, model)
     assert expected["grads"]["3.weight"] is None
-    same(outcome(lambda m: nn.checkpoint(forward, m), model), expected)
+    near_trees(outcome(lambda m: nn.checkpoint(forward, m), model), expected)
 
 
 @exhaustive
@@ -98,8 +99,8 @@ def test_a_gradient_penalty_goes_through_it():
 
     model = Block()
     expected = outcome(penalty, model)
-    same(outcome(lambda m: penalty(nn.checkpoint(m)), model), expected)
-    same(outcome(nn.checkpoint(penalty), model), expected)
+    near_trees(outcome(lambda m: penalty(nn.checkpoint(m)), model), expected)
+    near_trees(outcome(nn.checkpoint(penalty), model), expected)
 
 
 def test_a_seed_inside_takes_effect():

@@ -4,8 +4,9 @@ import optax
 import pytest
 
 import nnfront as nn
+from tests.helpers import Traces, eager, near_trees
 
-from .common import X, blocks, eager, outcome, rng_state, same
+from .models import X, blocks, outcome, rng_state
 
 
 @pytest.mark.parametrize(
@@ -15,7 +16,7 @@ def test_it_equals_the_branch_taken(compile, pred):
     model = blocks(2)
     expected = outcome(lambda m: m[not pred](X), model)
     expected["grads"][f"{int(pred)}.weight"] = 0 * X
-    same(outcome(lambda m: nn.cond(jnp.array(pred), m[0], m[1], X), model, compile), expected)
+    near_trees(outcome(lambda m: nn.cond(jnp.array(pred), m[0], m[1], X), model, compile), expected)
 
 
 def test_one_program_serves_both_branches_and_never_repeats_a_key():
@@ -67,12 +68,12 @@ def test_bad_use_is_refused():
 
 
 def test_a_schedule_that_converts_its_own_settings_changes_nothing():
-    schedule, traces = optax.cosine_decay_schedule(1.0, 6), []
+    schedule, traces = optax.cosine_decay_schedule(1.0, 6), Traces()
 
     @nn.jit
     def rate(count):
-        traces.append(1)
+        traces.note()
         return nn.cond(count < 6, schedule, lambda _: 0.0, count)
 
-    same([rate(np.int32(0)), rate(np.int32(3))], [1, 0.5])
+    near_trees([rate(np.int32(0)), rate(np.int32(3))], [1, 0.5])
     assert len(traces) == 1

@@ -9,7 +9,7 @@ import pytest
 
 import nnfront as nn
 
-from .common import loop, through
+from .models import loop, through
 
 
 class Residual(nn.Module):

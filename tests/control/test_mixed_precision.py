@@ -6,7 +6,7 @@ import pytest
 
 import nnfront as nn
 
-from .common import X, loop, through
+from .models import X, loop, through
 
 pytestmark = pytest.mark.exhaustive
 

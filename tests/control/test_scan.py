@@ -8,20 +8,9 @@ import optax
 import pytest
 
 import nnfront as nn
+from tests.helpers import eager, near_trees
 
-from .common import (
-    XS,
-    Block,
-    X,
-    blocks,
-    eager,
-    loop,
-    outcome,
-    same,
-    stacked,
-    through,
-    weighed,
-)
+from .models import XS, Block, X, blocks, loop, outcome, stacked, through, weighed
 
 exhaustive = pytest.mark.exhaustive
 
@@ -36,7 +25,7 @@ def test_over_time_it_equals_the_loop():
 
     model = Block()
     expected = outcome(functools.partial(forward, loop), model)
-    same(outcome(functools.partial(forward, nn.scan), model), expected)
+    near_trees(outcome(functools.partial(forward, nn.scan), model), expected)
 
 
 @pytest.mark.parametrize(
@@ -48,9 +37,9 @@ def test_over_layers_it_equals_the_loop(compile, reverse):
 
     layers = nn.Sequential(*blocks())
     expected = outcome(lambda layers: forward(layers, loop), layers)
-    same(outcome(forward, layers, compile), expected)
+    near_trees(outcome(forward, layers, compile), expected)
     expected |= {key: stacked(expected[key]) for key in ("grads", "state")}
-    same(outcome(forward, nn.stack(layers), compile), expected)
+    near_trees(outcome(forward, nn.stack(layers), compile), expected)
 
 
 @exhaustive
@@ -81,7 +70,7 @@ def test_layers_with_ties_array_attributes_and_closures():
         return result
 
     expected = run(lambda: loop(step, X, zip(layers, XS, strict=True)))
-    same(run(lambda: nn.scan(step, X, (list(layers), XS))), expected)
+    near_trees(run(lambda: nn.scan(step, X, (list(layers), XS))), expected)
 
 
 @exhaustive
@@ -95,7 +84,7 @@ def test_a_parameter_that_the_loop_overwrites_gets_every_gradient():
         return scan(step, X, XS)
 
     model = Block()
-    same(*(outcome(functools.partial(forward, scan), model) for scan in (nn.scan, loop)))
+    near_trees(*(outcome(functools.partial(forward, scan), model) for scan in (nn.scan, loop)))
 
 
 @exhaustive
@@ -115,7 +104,7 @@ def test_training_inside_the_loop(accumulate):
         return nn.jit(lambda: scan(step, None, XS))(), model.weight.grad, model.state_dict()
 
     model = Block()
-    same(train(nn.scan, copy.deepcopy(model)), train(loop, model))
+    near_trees(train(nn.scan, copy.deepcopy(model)), train(loop, model))
 
 
 def test_python_numbers_lengths_and_modules_in_the_carry():
@@ -135,12 +124,12 @@ def test_python_numbers_lengths_and_modules_in_the_carry():
 def test_a_compiled_scan_sees_a_change_to_any_layer():
     layers = [nn.Dropout(1.0).eval() for _ in range(2)]
     run = nn.jit(lambda: nn.scan(through, X, layers)[0])
-    same(run(), X)
+    near_trees(run(), X)
     layers[1].train()
     with pytest.raises(ValueError, match=r"xs\[0\].training is False and xs\[1\].training is True"):
         run()
     layers[0].train()
-    same(run(), 0 * X)
+    near_trees(run(), 0 * X)
 
 
 @pytest.mark.parametrize("compile", [nn.jit, pytest.param(eager, marks=exhaustive)])
@@ -154,7 +143,7 @@ def test_no_cached_trace_of_jax_hides_a_carried_buffer(compile):
         return None, seen
 
     result = compile(lambda: (read(), nn.scan(step, None, length=3)[1], read()))()
-    same(result, (0, np.arange(3), 3))
+    near_trees(result, (0, np.arange(3), 3))
 
 
 @pytest.mark.parametrize(

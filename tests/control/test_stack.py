@@ -4,15 +4,16 @@ import jax
 import pytest
 
 import nnfront as nn
+from tests.helpers import near_trees
 
-from .common import Block, X, blocks, outcome, same, stacked, through
+from .models import Block, X, blocks, outcome, stacked, through
 
 
 def test_it_is_a_copy_with_a_leading_axis():
     members = blocks()
     stack = pickle.loads(pickle.dumps(nn.stack(members)))
     assert type(stack) is Block
-    same(dict(stack.state_dict()), stacked(members.state_dict()))
+    near_trees(dict(stack.state_dict()), stacked(members.state_dict()))
 
 
 def test_only_a_slice_can_be_called():
@@ -22,14 +23,16 @@ def test_only_a_slice_can_be_called():
     for whole in (stack, stack[0]):
         with pytest.raises(TypeError, match="cannot be called whole"):
             whole(X)
-    same(jax.tree.map(lambda array: array[1], stack)(X), members[1](X))
+    near_trees(jax.tree.map(lambda array: array[1], stack)(X), members[1](X))
 
 
 @pytest.mark.exhaustive
 def test_gradients_reach_members_that_are_stacked_inside_backward():
     members = blocks()
     expected = outcome(lambda m: nn.scan(through, X, m), members)
-    same(outcome(lambda m: nn.scan(through, X, nn.stack(m)), members)["grads"], expected["grads"])
+    near_trees(
+        outcome(lambda m: nn.scan(through, X, nn.stack(m)), members)["grads"], expected["grads"]
+    )
 
 
 def test_bad_use_is_refused():

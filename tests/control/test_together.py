@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 
 import nnfront as nn
-from tests.meshes import make_mesh
+from tests.helpers import make_mesh, near_trees
 
-from .common import XS, Block, X, blocks, each, loop, outcome, same, through, weighed
+from .models import XS, Block, X, blocks, each, loop, outcome, through, weighed
 
 exhaustive = pytest.mark.exhaustive
 
@@ -83,8 +82,8 @@ def test_a_write_under_plain_jax_is_refused(run):
         jax.eval_shape(lambda: run(model))
 
 
-def test_a_draw_from_numpy_warns():
-    with pytest.warns(UserWarning, match="just once"):
+def test_a_draw_from_numpy_is_refused():
+    with pytest.raises(RuntimeError, match="just once"):
         RUNNERS["scan"](lambda x: x + np.random.rand())
 
 
@@ -110,7 +109,7 @@ def test_hooks_run(name, calls):
     layer.register_full_backward_pre_hook(lambda module, grads: (2 * grads[0],))
     nn.jit(lambda: nn.backward(lambda: RUNNERS[name](layer).sum()))()
     assert [y.shape for y in seen] == [(4, 4)] * calls
-    same(layer.weight.grad, 2 * np.minimum(X if name == "cond" else XS, 0).sum())
+    near_trees(layer.weight.grad, 2 * np.minimum(X if name == "cond" else XS, 0).sum())
 
 
 @exhaustive
@@ -128,9 +127,9 @@ def test_all_of_them_nested():
     expected = outcome(lambda m: forward(loop, select, each, lambda f: f, m), members)
     transforms = (nn.scan, nn.cond, nn.vmap, nn.checkpoint)
     result = outcome(lambda m: forward(*transforms, m), nn.stack(map(nn.stack, members)))
-    same([result["loss"], result["rng"]], [expected["loss"], expected["rng"]])
-    same(result["grads"]["weight"][1, 0], expected["grads"]["1.0.weight"])
-    same(result["state"]["level"][0, 1], expected["state"]["0.1.level"])
+    near_trees([result["loss"], result["rng"]], [expected["loss"], expected["rng"]])
+    near_trees(result["grads"]["weight"][1, 0], expected["grads"]["1.0.weight"])
+    near_trees(result["state"]["level"][0, 1], expected["state"]["0.1.level"])
 
 
 @exhaustive
@@ -149,7 +148,7 @@ def test_functionalize_and_plain_gradients():
         return gradient(params, buffers, X, key=jax.random.key(0))
 
     layers = blocks(2)
-    same(run(nn.scan), run(loop))
+    near_trees(run(nn.scan), run(loop))
 
 
 @exhaustive
@@ -166,4 +165,4 @@ def test_on_a_mesh():
         model.to(NamedSharding(mesh, P()))
         x = jax.device_put(X, NamedSharding(mesh, P("data")))
         with jax.set_mesh(mesh):
-            same(outcome(functools.partial(forward, x=x), model), expected)
+            near_trees(outcome(functools.partial(forward, x=x), model), expected)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import nnfront as nn
+from tests.helpers import eager, near_trees
 
-from .common import XS, Block, X, blocks, each, eager, outcome, same, stacked, weighed
+from .models import XS, Block, X, blocks, each, outcome, stacked, weighed
 
 exhaustive = pytest.mark.exhaustive
 
@@ -20,16 +21,16 @@ def call(member, x):
 def test_an_ensemble_equals_the_loop(compile):
     members = blocks()
     expected = outcome(lambda m: each(call)(m, XS), members)
-    same(outcome(lambda m: nn.vmap(call)(list(m), XS), members, compile), expected)
+    near_trees(outcome(lambda m: nn.vmap(call)(list(m), XS), members, compile), expected)
     expected |= {key: stacked(expected[key]) for key in ("grads", "state")}
-    same(outcome(lambda m: nn.vmap(call)(m, XS), nn.stack(members), compile), expected)
+    near_trees(outcome(lambda m: nn.vmap(call)(m, XS), nn.stack(members), compile), expected)
 
 
 def test_per_sample_gradients():
     layer = nn.Linear(4, 1)
     per_sample = nn.vmap(nn.grad(lambda m, x, y: (m(x) * y).sum()), in_axes=(None, 0, 0))
     y = X[:, :1]
-    same(nn.jit(per_sample)(layer, X, y), {"weight": (X * y)[:, None], "bias": y})
+    near_trees(nn.jit(per_sample)(layer, X, y), {"weight": (X * y)[:, None], "bias": y})
     assert layer.weight.grad is None
 
 
@@ -42,7 +43,7 @@ def test_backward_inside_gives_each_member_its_gradient():
         return [member.weight.grad for member in members]
 
     members = blocks()
-    same(run(nn.vmap, copy.deepcopy(members)), run(each, members))
+    near_trees(run(nn.vmap, copy.deepcopy(members)), run(each, members))
 
 
 def test_randomness_can_be_the_same():
@@ -61,7 +62,7 @@ def test_axes_and_collectives_are_those_of_jax():
     results = [
         nn.jit(vmap(fn, **options))({"a": X, "b": X[0]}, scale=X[1]) for vmap in (nn.vmap, jax.vmap)
     ]
-    same(*results)
+    near_trees(*results)
 
 
 def test_a_batched_write_to_shared_state_is_refused():

@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import nnfront as nn
-from tests.meshes import make_mesh
+from tests.helpers import make_mesh
 
 from .test_summary import Apply
 
@@ -73,6 +73,36 @@ def test_the_first_bad_gradient_is_named(checked, layer, loss, message):
     with pytest.raises(FloatingPointError, match=message):
         checked(lambda: nn.backward(lambda: loss(model(ONES))))()
     assert model[0].weight.grad is None
+
+
+@pytest.mark.parametrize("checked", [around, eagerly, pytest.param(inside, marks=slow)])
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        lambda loss, model: nn.backward(loss, model),
+        pytest.param(lambda loss, model: nn.grad(loss)(model), marks=slow),
+        pytest.param(lambda loss, model: nn.GradScaler().backward(loss, model), marks=slow),
+    ],
+)
+def test_a_bad_loss_with_finite_gradients(checked, differentiate):
+    model = nn.BatchNorm1d(2)
+
+    def loss(model):
+        return jnp.log(-1 - abs(model(ONES))).sum()
+
+    with pytest.raises(FloatingPointError, match="The loss holds NaN"):
+        checked(lambda: differentiate(loss, model))()
+    assert model.weight.grad is None and model.num_batches_tracked == 0
+
+
+def test_a_loss_is_never_a_mask_but_weighted_scores_may_hold_one():
+    scores = nn.Parameter(np.ones(2, np.float32))
+    mask = np.array([0, -np.inf], np.float32)
+    with nn.detect_anomaly():
+        with pytest.raises(FloatingPointError, match="The loss holds -inf"):
+            nn.backward(lambda: (scores + mask).sum())
+        nn.backward(lambda: scores + mask, gradient=np.array([1.0, 0.0]))
+    assert np.asarray(scores.grad).tolist() == [1, 0]
 
 
 def test_no_program_is_stale_and_none_pays_when_it_is_off():

@@ -69,6 +69,14 @@ LAYERS = [
 ]
 
 
+def test_long_causal_attention_counts_its_hidden_keys_too():
+    class Causal(nn.Module):
+        def forward(self, x):
+            return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    assert nn.summary(Causal(), spec(2, 3, 5000, 8)).flops == 2 * 2 * (2 * 3 * 5000**2 * 8)
+
+
 @pytest.mark.parametrize("name, arguments, shapes, products", LAYERS, ids=[x[0] for x in LAYERS])
 def test_flops_equal_a_hand_count(name, arguments, shapes, products):
     found = nn.summary(getattr(nn, name)(*arguments), *(spec(*shape) for shape in shapes))

@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 
 import nnfront as nn
 import nnfront.functional as F
-from tests.meshes import make_mesh
+from tests.helpers import make_mesh
 
 X = np.random.default_rng(0).standard_normal((4, 2, 3, 4))
 
@@ -97,3 +96,16 @@ def test_a_sharded_batch_gives_the_same_gradient(need_weights):
     with jax.set_mesh(mesh):
         for name, actual in gradient(*jax.device_put(arguments, shardings)).items():
             np.testing.assert_allclose(actual, expected[name], atol=1e-5)
+
+
+def test_the_added_key_and_value_need_no_leading_axes():
+    x, weight = X[0, :, :, :2].astype(np.float32), X.reshape(-1, 2)[:6].astype(np.float32)
+
+    def attend(*shape):
+        key, value = weight[0].reshape(shape), weight[1].reshape(shape)
+        settings = weight, None, key, value, False, 0.0, weight[:2], None
+        return F.multi_head_attention_forward(x, x, x, 2, 1, *settings)[0]
+
+    np.testing.assert_array_equal(attend(2), attend(1, 1, 2))
+    with pytest.raises(ValueError, match=r"bias_k must have shape \(1, 1, 2\), got \(2, 1\)"):
+        attend(2, 1)

@@ -6,14 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 
 import nnfront as nn
 import nnfront.functional as F
-from tests.meshes import make_mesh
-
-from ..ops.test_every_pair import assert_close, run
+from tests.helpers import close_to_scale, make_mesh, run
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0.1, 0.9, (4, 3)).astype(np.float32)
@@ -51,9 +48,9 @@ def test_bad_values_raise_or_give_nan(name):
     assert np.isnan(gradient).any()
 
 
-def test_adaptive_softmax_gives_nan_for_bad_targets():
+def test_adaptive_softmax_gives_nan_for_bad_targets_under_plain_jit():
     softmax = nn.AdaptiveLogSoftmaxWithLoss(3, 6, [2, 4], div_value=1.0)
-    output, _ = nn.jit(softmax)(X, np.array([-100, -1, 6, 5]))
+    output, _ = jax.jit(softmax.forward)(X, np.array([-100, -1, 6, 5]))
     np.testing.assert_array_equal(np.isnan(output), [True, True, True, False])
 
 
@@ -66,7 +63,7 @@ def test_narrow_indices_reach_all_their_classes():
 def test_class_weights_get_their_true_gradient():
     losses = np.asarray(F.cross_entropy(X, CLASSES, reduction="none"))
     expected = run(jax.grad(lambda w: (w[CLASSES] * losses).sum() / w[CLASSES].sum()), WEIGHT)
-    assert_close(run(jax.grad(lambda w: F.cross_entropy(X, CLASSES, w)), WEIGHT), expected, 1e-6)
+    close_to_scale(run(jax.grad(lambda w: F.cross_entropy(X, CLASSES, w)), WEIGHT), expected, 1e-6)
 
 
 def test_half_precision_sums_do_not_overflow():
@@ -153,10 +150,22 @@ def test_sharded_batch_and_strict_rank_promotion():
     mesh = make_mesh((4,), ("batch",), axis_types=(AxisType.Explicit,))
     sharded = jax.device_put((X, CLASSES), NamedSharding(mesh, P("batch")))
     with jax.set_mesh(mesh):
-        assert_close(run(both, *sharded), expected, 1e-5)
+        close_to_scale(run(both, *sharded), expected, 1e-5)
 
 
 def test_a_margin_cannot_be_trained():
     margin = nn.Parameter(0.5)
     with pytest.raises(TypeError, match="margin is fixed"):
         nn.backward(lambda: F.margin_ranking_loss(X, X, X, margin))
+
+
+def test_complex_input_is_refused_and_never_loses_its_imaginary_part():
+    real, z = np.ones((2, 2), np.float32), np.full((2, 2), 1j, np.complex64)
+    for call in (
+        lambda: F.pairwise_distance(z, real),
+        lambda: F.cosine_similarity(real, z),
+        lambda: F.triplet_margin_loss(real, real, z),
+        lambda: F.softmax(z, 1, dtype=np.float32),
+    ):
+        with pytest.raises(TypeError, match="complex64"):
+            call()

@@ -4,12 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 
 import nnfront as nn
 import nnfront.functional as F
-from tests.meshes import make_mesh
+from tests.helpers import Traces, make_mesh
 
 
 def normal(*shape):
@@ -17,11 +16,11 @@ def normal(*shape):
 
 
 def test_the_cumulative_average_compiles_once():
-    norm, traces = nn.BatchNorm1d(3, momentum=None), []
+    norm, traces = nn.BatchNorm1d(3, momentum=None), Traces()
 
     @nn.jit
     def step(x):
-        traces.append(None)
+        traces.note()
         return norm(x)
 
     batches = normal(5, 8, 3)
@@ -162,3 +161,11 @@ def test_the_mean_of_a_large_batch_far_from_zero_does_not_drift():
     wide = x.astype(np.float64)
     output = F.batch_norm(x, None, None, training=True)
     np.testing.assert_allclose(output, (wide - wide.mean(0)) / wide.std(0), rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("channels", [0, 3])
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_takes_an_empty_vector(channels, training):
+    mean, var = nn.Buffer(normal(channels)), nn.Buffer(np.ones(channels, np.float32))
+    assert F.batch_norm(normal(0), mean, var, training=training).shape == (0,)
+    np.testing.assert_array_equal(mean, normal(channels))

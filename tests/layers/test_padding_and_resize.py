@@ -6,16 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from jax.sharding import AxisType, PartitionSpec
 
 import nnfront as nn
 import nnfront.functional as F
 from nnfront import ops
-from tests.meshes import make_mesh
-
-from ..ops.test_every_pair import assert_close, random_like, run
+from tests.helpers import close_to_scale, make_mesh, random_like, run
 
 LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 RESIZES = [
@@ -51,7 +48,7 @@ def compare(name, shape, **options):
     cotangent = random_like(expected, seed=1)
     gradient = (matrix @ cotangent.ravel()).reshape(shape)
     actual = run(functools.partial(output_and_gradient, ours), input, cotangent)
-    assert_close(actual, (expected, gradient), 1e-5)
+    close_to_scale(actual, (expected, gradient), 1e-5)
 
 
 def tuples(elements, count):
@@ -168,3 +165,15 @@ def test_a_sharded_batch_stays_sharded(function):
         output = nn.jit(function)(jax.device_put(input, PartitionSpec("batch")))
     assert output.sharding.spec[0] == "batch"
     np.testing.assert_allclose(output, nn.jit(function)(input), rtol=1e-6)
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "reflection"])
+def test_a_position_just_beside_a_whole_number_reads_the_right_pixels(padding_mode):
+    """Indices and weights must round the position alike, or they are a row apart."""
+    size = 345
+    rows = np.arange(2, size - 3)
+    centres = ((2 * rows + 1) / size - 1).astype(np.float32)
+    y = centres + np.arange(-4, 5, dtype=np.float32)[:, None] * np.spacing(centres)
+    ramp = np.broadcast_to(np.arange(size, dtype=np.float32)[:, None], (1, 3, size, 4))
+    sampled = F.grid_sample(ramp, np.stack([0 * y, y], -1)[None], "bicubic", padding_mode, False)
+    np.testing.assert_allclose(sampled, np.broadcast_to(rows, sampled.shape), atol=1e-3)

@@ -64,10 +64,11 @@ def test_a_small_rate_is_not_rounded_to_the_dtype():
     assert 15 < (np.asarray(output) == 0).sum() < 65
 
 
-def test_a_traced_rate_works_and_a_bad_one_gives_nan():
+def test_a_traced_rate_works_and_a_bad_one_raises():
     drop = nn.jit(lambda p: F.dropout(jnp.ones(100), p))
     assert set(drop(np.float32(0.5)).tolist()) == {0, 2}
-    assert np.isnan(drop(np.float32(1.5))).all()
+    with pytest.raises(ValueError, match=r"from 0 to 1, got 1\.5"):
+        drop(np.float32(1.5))
 
 
 def test_dropout_does_not_hide_nan():

@@ -7,20 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 from jax.test_util import check_grads
 
 import nnfront as nn
+from nnfront._arrays.packed import PackedSequence
 from nnfront.utils.rnn import (
-    PackedSequence,
     pack_padded_sequence,
     pad_packed_sequence,
     pad_sequence,
     unpack_sequence,
     unpad_sequence,
 )
-from tests.meshes import make_mesh
+from tests.helpers import Traces, close, make_mesh
 
 X = np.random.default_rng(0).standard_normal((5, 4, 2)).astype(np.float32)
 LENGTHS = np.array([2, 4, 1, 4])
@@ -28,10 +27,6 @@ LENGTHS = np.array([2, 4, 1, 4])
 
 def pack(input=X, lengths=LENGTHS):
     return pack_padded_sequence(input, lengths, enforce_sorted=False)
-
-
-def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
 
 
 @pytest.fixture(autouse=True)
@@ -56,10 +51,10 @@ def test_the_program_does_not_grow_with_the_sequence(kind):
 
 
 def test_one_trace_serves_every_set_of_lengths():
-    gru, traces = nn.GRU(2, 3, bidirectional=True), []
+    gru, traces = nn.GRU(2, 3, bidirectional=True), Traces()
 
     def run(sequence):
-        traces.append(None)
+        traces.note()
         return gru(sequence)
 
     compiled = nn.jit(run)
@@ -69,8 +64,8 @@ def test_one_trace_serves_every_set_of_lengths():
         output, state = compiled(pack(X, lengths))
         for index, sequence in enumerate(unpack_sequence(output)[:2]):
             alone, alone_state = gru(X[: lengths[index], index])
-            assert_close(sequence, alone)
-            assert_close(state[:, index], alone_state)
+            close(sequence, alone)
+            close(state[:, index], alone_state)
     assert not traces
 
 
@@ -173,7 +168,7 @@ def test_weights_are_looked_up_on_each_call():
     nn.utils.weight_norm(gru, "weight_hh_l0")
     gru.flatten_parameters()
     gru.weight_hh_l0_g.data *= 0.5
-    assert_close(gru(X)[0], halved(X)[0])
+    close(gru(X)[0], halved(X)[0])
     nn.backward(lambda: gru(X)[0].sum())
     assert np.any(gru.weight_hh_l0_g.grad) and np.any(gru.weight_hh_l0_v.grad)
 
@@ -193,7 +188,7 @@ def test_dropout_acts_between_layers_and_draws_afresh():
         weight.data.fill_(1 if "ih" in name else 0)
     run = nn.jit(lambda: rnn(jnp.ones((50, 80, 1))))
     output, state = jax.device_get(run())
-    assert_close(np.unique(output), [0, 4 / 3])
+    close(np.unique(output), [0, 4 / 3])
     assert (output == 0).mean() == pytest.approx(0.25, abs=0.03)
     assert (state[0] == 1).all()
     assert (output != run()[0]).any()
@@ -223,7 +218,7 @@ def test_a_sharded_batch_gives_the_same_gradient(enforce_sorted):
     by_hand = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=specs, out_specs=P())
     with jax.set_mesh(mesh):
         for gradient in (jax.grad(loss), by_hand):
-            jax.tree.map(assert_close, jax.jit(gradient)(*placed), expected)
+            jax.tree.map(close, jax.jit(gradient)(*placed), expected)
 
 
 def test_a_batch_that_torch_packed_is_taken_as_it_is():

@@ -4,7 +4,9 @@ import pytest
 
 RESNET = ("timm/resnet18.a1_in1k", "model.safetensors")
 GPT2 = ("openai-community/gpt2", "model.safetensors")
+BERT = "google-bert/bert-base-uncased"
 NEEDED = {
+    "7_bert_unedited": [(BERT, name) for name in ("model.safetensors", "config.json", "vocab.txt")],
     "3_resnet_grad_cam": [RESNET, ("microsoft/resnet-50", "config.json")],
     "4_gpt2_generation": [GPT2, ("openai-community/gpt2", "tokenizer.json")],
 }

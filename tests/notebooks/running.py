@@ -25,6 +25,7 @@ def kernel_environment(scratch):
         "PATH": f"{scratch}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT),
         "IPYTHONDIR": str(scratch / "ipython"),
+        "NNFRONT_QUIET": "1",  # Stored outputs must not depend on how long a compile took.
         "JAX_PLATFORMS": "cpu",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "HF_HUB_VERBOSITY": "error",

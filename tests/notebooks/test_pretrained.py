@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nnfront as nn
+from tests.helpers import close
 
 from .hub import GPT2, RESNET, download_or_skip
 from .running import FOLDER
@@ -32,10 +33,6 @@ def torch_logits(reference, file, inputs):
     return getattr(references, reference)(weights, torch.from_numpy(inputs)).numpy()
 
 
-def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-3, strict=True)
-
-
 def test_resnet18():
     from sklearn.datasets import load_sample_images
 
@@ -43,15 +40,21 @@ def test_resnet18():
     crops = np.float32(load_sample_images().images)[:, 100:324, 150:401]
     images = (crops.transpose(0, 3, 1, 2) - 115) / 58
     expected = torch_logits("resnet18", RESNET, images)
-    assert_close(nn.jit(notebook_model("3_resnet_grad_cam"))(images), expected)
+    close(
+        nn.jit(notebook_model("3_resnet_grad_cam"))(images),
+        expected,
+        rtol=0,
+        atol=1e-3,
+        strict=True,
+    )
 
 
 def test_gpt2_with_and_without_its_cache():
     tokens = np.random.default_rng(0).integers(50257, size=(2, 8), dtype=np.int32)
     expected = torch_logits("gpt2", GPT2, tokens)
     model = nn.jit(notebook_model("4_gpt2_generation"))
-    assert_close(model(tokens), expected)
+    close(model(tokens), expected, rtol=0, atol=1e-3, strict=True)
     # The second sequence finds the first one's keys and values in the cache.
     for sequence, logits in zip(tokens, expected, strict=True):
         steps = [model(token.reshape(1, 1), np.int32(i))[0, 0] for i, token in enumerate(sequence)]
-        assert_close(np.stack(steps), logits)
+        close(np.stack(steps), logits, rtol=0, atol=1e-3, strict=True)

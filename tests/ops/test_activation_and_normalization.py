@@ -3,13 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import nnfront as nn
 import ops
-
-from .test_every_pair import assert_close, random_like, run
+from tests.helpers import close_to_scale, random_like, run
 
 SHAPES = st.lists(st.integers(0, 4), max_size=3).map(tuple)
 CHANNELS = st.tuples(st.integers(2, 3), st.integers(1, 8), st.integers(1, 3))
@@ -49,7 +47,7 @@ def compare(call, *arrays):
         return output, pull_back(cotangent)
 
     with jax.enable_x64():
-        assert_close(run(both, *arrays), [x.detach().numpy() for x in (expected, *grads)], 1e-12)
+        close_to_scale(run(both, *arrays), [x.detach().numpy() for x in (expected, *grads)], 1e-12)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

@@ -6,12 +6,10 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import ops
-
-from .test_every_pair import assert_close, random_like, run
+from tests.helpers import close_to_scale, random_like, run
 
 
 def compare(op, torch_name, shapes, **options):
@@ -38,7 +36,7 @@ def compare(op, torch_name, shapes, **options):
         return output, pull_back(cotangent)
 
     with jax.enable_x64():
-        assert_close(run(both, *arrays), [x.detach().numpy() for x in (expected, *grads)], 1e-12)
+        close_to_scale(run(both, *arrays), [x.detach().numpy() for x in (expected, *grads)], 1e-12)
 
 
 def sizes(low, high, dims):
@@ -146,5 +144,7 @@ def test_the_graph_does_not_grow_with_the_image_or_the_window():
         return jax.jit(jax.grad(loss, (0, 1))).lower(*arrays).as_text().count("stablehlo.")
 
     # Each pair lies on one side of the sizes at which the CPU's tuned kernels take over.
-    assert step_count(512, 31) == step_count(128, 9)
-    assert step_count(40, 7) == step_count(8, 3)
+    assert step_count(512, 63) == step_count(128, 33)
+    assert step_count(14, 7) == step_count(8, 3)
+    # The largest window whose sides they write out.
+    assert step_count(512, 32) < 1200

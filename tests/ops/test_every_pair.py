@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 
 import ops
-from tests.meshes import make_mesh
+from tests.helpers import close_to_scale, make_mesh, random_like, run
 
 from .examples import all_examples
 
@@ -21,26 +20,8 @@ STEP = 1e-6
 every_op = pytest.mark.parametrize("name", sorted(EXAMPLES))
 
 
-def run(function, *arguments):
-    return jax.tree.map(np.asarray, jax.jit(function)(*arguments))
-
-
-def random_like(arrays, seed):
-    rng = np.random.default_rng(seed)
-    return jax.tree.map(lambda x: rng.standard_normal(x.shape).astype(x.dtype), arrays)
-
-
 def is_float(value):
     return any(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(value))
-
-
-def assert_close(actual, expected, tolerance):
-    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert ours.shape == theirs.shape
-        ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
-        assert np.isfinite(theirs).all()
-        scale = max(1, np.abs(theirs).max(initial=0))
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale)
 
 
 class Call:
@@ -123,7 +104,7 @@ def test_backward_matches_finite_differences(name):
         outputs = functools.partial(run, call.outputs)
         gradients, alone = run(lambda x, c=call: (c.gradients(x), c.lone_backward(x)), call.floats)
         assert alone, "the backward returned no gradient"
-        assert_close(alone, {i: gradients[i] for i in alone}, 1e-12)
+        close_to_scale(alone, {i: gradients[i] for i in alone}, 1e-12)
         for i in call.floats:
             direction = jax.tree.map(np.zeros_like, call.floats)
             direction[i] = random_like(direction[i], seed=2)
@@ -146,6 +127,7 @@ def test_grad_runs_the_backward(name, monkeypatch):
         jax.eval_shape(call.gradients, call.floats)
 
 
+@pytest.mark.exhaustive
 @every_op
 def test_jvp_and_second_derivative(name):
     call = Call(EXAMPLES[name][0])
@@ -157,7 +139,7 @@ def test_jvp_and_second_derivative(name):
         return tangents, hessian_product
 
     expected = finite_difference(reference(name), call.floats, direction)
-    assert_close(run(derivatives, call.floats), expected, 1e-6)
+    close_to_scale(run(derivatives, call.floats), expected, 1e-6)
 
 
 @every_op
@@ -172,7 +154,7 @@ def test_vmap(name):
         outputs, pull_back = jax.vjp(jax.vmap(call.outputs), floats)
         return outputs, pull_back(stack([call.cotangents] * 2))[0]
 
-    assert_close(run(grad_of_vmap, stack(points)), stack(map(reference(name), points)), 1e-10)
+    close_to_scale(run(grad_of_vmap, stack(points)), stack(map(reference(name), points)), 1e-10)
 
 
 @every_op
@@ -195,7 +177,7 @@ def test_sharded_batch(name):
         return call.both({i: inputs[i] for i in call.floats})
 
     with jax.set_mesh(mesh):
-        assert_close(run(both, sharded), expected, 1e-10)
+        close_to_scale(run(both, sharded), expected, 1e-10)
 
 
 @every_op
@@ -204,7 +186,7 @@ def test_bfloat16(name):
     actual = run(call.both, call.floats)
     assert {leaf.dtype for leaf in jax.tree.leaves(actual)} == {np.dtype(jnp.bfloat16)}
     expected = reference(name)(jax.tree.map(lambda x: x.astype(np.float64), call.floats))
-    assert_close(actual, expected, 2**-6)
+    close_to_scale(actual, expected, 2**-6)
 
 
 @every_op

@@ -5,12 +5,10 @@ import math
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import ops
-
-from .test_every_pair import assert_close, run
+from tests.helpers import close_to_scale, run
 
 drawn = settings(max_examples=5)
 RNGS = st.integers(0, 2**16).map(np.random.default_rng)
@@ -43,7 +41,7 @@ def compare(name, moving, fixed, **options):
 
     with jax.enable_x64():
         actual = run(both, moving, list(fixed.values()))
-    assert_close(actual, [x.detach().numpy() for x in (expected, *grads)], 1e-12)
+    close_to_scale(actual, [x.detach().numpy() for x in (expected, *grads)], 1e-12)
 
 
 @pytest.mark.parametrize("name", ["l1_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"])

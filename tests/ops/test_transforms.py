@@ -5,13 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 
 import ops
-from tests.meshes import make_mesh
-
-from .test_every_pair import assert_close, random_like, run
+from tests.helpers import close_to_scale, make_mesh, random_like, run
 
 ARRAYS = random_like([np.empty(s, np.float32) for s in [(8, 4, 5, 5), (4, 2, 3, 3), (4,)]], seed=0)
 DIRECTION = random_like(ARRAYS, seed=1)
@@ -77,13 +74,13 @@ TRANSFORMS = {
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transform(name):
     transform = TRANSFORMS[name]
-    assert_close(run(transform(ours), *ARRAYS), run(transform(plain), *ARRAYS), 2e-5)
+    close_to_scale(run(transform(ours), *ARRAYS), run(transform(plain), *ARRAYS), 2e-5)
 
 
 def test_without_jit():
     with jax.disable_jit():
         actual = grad(ours)(*ARRAYS), jvp(ours)(*ARRAYS)
-    assert_close(actual, (run(grad(plain), *ARRAYS), run(jvp(plain), *ARRAYS)), 2e-5)
+    close_to_scale(actual, (run(grad(plain), *ARRAYS), run(jvp(plain), *ARRAYS)), 2e-5)
 
 
 def sharded(mesh, *specs):
@@ -91,6 +88,7 @@ def sharded(mesh, *specs):
     return [jax.device_put(array, NamedSharding(mesh, spec)) for array, spec in pairs]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize(
     "name", ["grad", "jvp", "jvp of grad", "vmap of grad", "grad of vmap", "grad of checkpoint"]
@@ -108,7 +106,7 @@ def test_sharded_batch(axis_type, name):
                 return jax.jvp(inner, list(arrays), direction)[1]
         else:
             function = transform(ours)
-        assert_close(run(function, *sharded(mesh, P("batch"), P(), P())), expected, 2e-5)
+        close_to_scale(run(function, *sharded(mesh, P("batch"), P(), P())), expected, 2e-5)
 
 
 @pytest.mark.parametrize("weight_spec", [P(), P("model")])
@@ -119,7 +117,25 @@ def test_gradients_are_sharded_like_their_inputs(weight_spec):
     with jax.set_mesh(mesh):
         grads = grad(ours)(*arrays)
     assert list(map(jax.typeof, grads)) == list(map(jax.typeof, arrays))
-    assert_close(grads, run(grad(plain), *ARRAYS), 2e-5)
+    close_to_scale(grads, run(grad(plain), *ARRAYS), 2e-5)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_a_vmap_that_is_split_over_an_axis_of_the_mesh(axis_type):
+    mesh = make_mesh((2, 2), ("batch", "member"), axis_types=(axis_type,) * 2)
+    x, w, b = ARRAYS
+    members, axes = np.stack([x, -2 * x]), (0, None, None)
+    name = "member" if axis_type == AxisType.Auto else None
+    split = jax.device_put(members, NamedSharding(mesh, P("member", "batch")))
+    mapped = jax.vmap(grad(ours), axes, spmd_axis_name=name)
+    found = run(mapped, split, *sharded(mesh, P(), P(), P())[1:])
+    close_to_scale(found, run(jax.vmap(grad(plain), axes), members, w, b), 2e-5)
+
+
+def test_the_gradient_for_a_symbolic_batch():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 4, 5, 5"), np.float32)
+    exported = jax.export.export(jax.jit(grad(ours)))(x, *ARRAYS[1:])
+    close_to_scale(exported.call(*ARRAYS), run(grad(plain), *ARRAYS), 2e-5)
 
 
 def test_lone_backward_on_an_explicit_mesh():
@@ -127,7 +143,7 @@ def test_lone_backward_on_an_explicit_mesh():
     x, w, b = sharded(mesh, P("batch"), P(), P())
     y = ours(x, w, b)
     grads = ops.convolution.backward(y, x, w, stride=2, padding=1, groups=2)
-    assert_close(grads, jax.vjp(plain, *ARRAYS)[1](np.asarray(y)), 2e-5)
+    close_to_scale(grads, jax.vjp(plain, *ARRAYS)[1](np.asarray(y)), 2e-5)
 
 
 @pytest.mark.parametrize("check_vma", [True, False])
@@ -139,10 +155,10 @@ def test_shard_map(axis_type, check_vma):
     with jax.set_mesh(mesh):
         arrays = sharded(mesh, *specs)
         mapped = jax.shard_map(ours, in_specs=specs, out_specs=P("batch"), check_vma=check_vma)
-        assert_close(run(grad(mapped), *arrays), expected, 2e-5)
+        close_to_scale(run(grad(mapped), *arrays), expected, 2e-5)
         if check_vma:
             inside = jax.shard_map(grad(ours), in_specs=specs, out_specs=specs)
-            assert_close(run(inside, *arrays), expected, 2e-5)
+            close_to_scale(run(inside, *arrays), expected, 2e-5)
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])

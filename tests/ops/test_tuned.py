@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from jax.sharding import PartitionSpec as P
 
 import nnfront as nn
@@ -21,29 +20,31 @@ from ops import (
     _cpu,
     _geometry,
     _kernels,
+    _layer_norm,
     _linear,
     _max_pooling,
     _padding,
     _recurrent,
 )
-from tests.meshes import make_mesh
+from tests.helpers import close_to_scale, make_mesh, random_like, run
 
-from .test_every_pair import assert_close, random_like, run
-
-depthwise, unfolded, winograd = _cpu.depthwise, _cpu.unfolded, _cpu.winograd
+depthwise, unfolded = _cpu.depthwise, _cpu.unfolded
 slow = pytest.mark.exhaustive
-WINOGRAD = (winograd, "gather"), (winograd, "weight_gradient")
 UNFOLDED = (unfolded, "gather"), (unfolded, "spread"), (unfolded, "weight_gradient")
 SHIFTED = (depthwise, "gather"), (depthwise, "spread"), (depthwise, "weight_gradient")
 COLLECTED = ((_max_pooling, "collect_at_maxima"),)
 INDEXED = ((_padding, "_pad_by_index"),)
 CHANNELS_LAST = ((_cpu.convolution, "written_out"),)
-BLOCKS = ((_cpu.resizing, "Sliding"),)
+BLOCKS = ((_cpu.resizing, "_in_blocks"),)
+MATRIX = (_cpu.resizing, "_by_matrix"), (_cpu.resizing, "_tap_by_tap")
+PHASES = (_cpu.phases, "of_image"), (_cpu.phases, "to_image")
+SLABS = (_cpu.slabs, "gather"), (_cpu.slabs, "weight_gradient")
+COLUMNS = (_cpu.columns, "to_columns"), (_cpu.columns, "to_image")
+ROWS = ((depthwise, "_row_by_row"),)
 
 # A function, the shapes of its arrays, its options, and the code that these must reach.
 CASES = {
-    "winograd": ("conv2d", [(12, 64, 9, 7), (66, 64, 3, 3)], {"padding": 1}, WINOGRAD),
-    "winograd in parts": ("conv2d", [(44, 64, 15, 16), (64, 64, 3, 3)], {}, WINOGRAD),
+    "wide": ("conv2d", [(12, 128, 9, 7), (130, 128, 3, 3)], {"padding": 1}, UNFOLDED[::2]),
     "strided": ("conv2d", [(4, 128, 9, 8), (5, 128, 3, 2)], {"stride": 2, "padding": 1}, UNFOLDED),
     "in uneven parts": ("conv2d", [(44, 2, 70, 67), (18, 2, 3, 3)], {"stride": (1, 2)}, UNFOLDED),
     "half folded": ("conv2d", [(4, 128, 27, 9), (6, 128, 3, 3)], {"dilation": 2}, UNFOLDED[::2]),
@@ -65,15 +66,35 @@ CASES = {
     "replicate": ("pad", [(4, 16, 17, 16)], {"pad": (2, -3, 0, 5), "mode": "replicate"}, INDEXED),
     "bilinear": ("interpolate", [(4, 16, 18, 16)], {"size": (27, 32), "mode": "bilinear"}, BLOCKS),
     "channels last": ("conv2d", [(4, 12, 21, 20), (10, 12, 3, 2)], {}, CHANNELS_LAST),
+    "grouped": ("conv2d", [(4, 24, 19, 15), (18, 4, 3, 3)], {"groups": 6}, UNFOLDED[::2]),
+    "two filters each": ("conv2d", [(4, 16, 19, 15), (32, 1, 3, 2)], {"groups": 16}, SHIFTED),
+    "large depthwise": ("conv2d", [(4, 16, 19, 15), (16, 1, 9, 8)], {"groups": 16}, ROWS),
+    "patches": ("conv2d", [(4, 4, 35, 33), (6, 2, 8, 8)], {"stride": 4, "groups": 2}, PHASES),
+    "slabs": ("conv3d", [(2, 16, 41, 30, 30), (3, 16, 2, 3, 3)], {"padding": 1}, SLABS),
+    "long groups": (
+        "conv1d",
+        [(4, 8, 600), (4, 4, 67)],
+        {"stride": 2, "groups": 2},
+        ((_cpu.convolution, "_by_xla"),),
+    ),
+    "uneven average": ("adaptive_avg_pool2d", [(4, 4, 61, 23)], {"output_size": (3, 7)}, MATRIX),
+    "large factor": ("interpolate", [(4, 300, 3, 5)], {"size": (7, 41), "mode": "bicubic"}, MATRIX),
+    "unfold": ("unfold", [(4, 16, 19, 15)], {"kernel_size": (3, 2), "stride": (2, 1)}, COLUMNS),
+    "layer norm": (
+        "layer_norm",
+        [(4, 50, 3, 31)],
+        {"normalized_shape": (3, 31)},
+        ((_layer_norm, "written_out"),),
+    ),
     "few rows": ("linear", [(4, 3, 520), (510, 520)], {}, ((_linear, "written_out"),)),
 }
-QUICK = ("winograd", "strided", "depthwise", "max pool")
+QUICK = ("half folded", "strided", "depthwise", "max pool", "grouped", "uneven average")
 every_case = pytest.mark.parametrize("name", CASES)
 
 
 @pytest.fixture(autouse=True)
-def _as_users_have_it():
-    with jax.default_matmul_precision(None), jax.default_device(jax.devices("cpu")[0]):
+def _on_the_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
         yield
 
 
@@ -111,7 +132,11 @@ def test_is_selected_and_equals_the_default(name):
         spies = [stack.enter_context(patch) for patch in patches]
         jax.eval_shape(functools.partial(both, function), arrays)
     assert all(spy.called for spy in spies)
-    assert_close(*tuned_and_default(functools.partial(both, function), arrays), 1e-5)
+    found = run(functools.partial(both, function), arrays)
+    # In float32, the default's long sums round more than the tuned kernel's do.
+    with smallest_tuned(np.inf), jax.enable_x64():
+        wide = [array.astype(np.float64) for array in arrays]
+        close_to_scale(found, run(functools.partial(both, function), wide), 1e-5)
 
 
 @slow
@@ -123,7 +148,7 @@ def test_equals_torch(name):
     output = getattr(torch.nn.functional, CASES[name][0])(*tensors, **CASES[name][2])
     found = run(functools.partial(both, function), arrays)
     grads = torch.autograd.grad(output, tensors, torch.tensor(random_like(found[0], seed=1)))
-    assert_close(found, [x.detach().numpy() for x in (output, *grads)], 1e-5)
+    close_to_scale(found, [x.detach().numpy() for x in (output, *grads)], 1e-5)
 
 
 @slow
@@ -151,8 +176,8 @@ def test_under_transforms(name):
         mapped = jax.shard_map(function, mesh=mesh, in_specs=(specs,), out_specs=P("batch"))
         return both(mapped, doubled)
 
-    assert_close(*tuned_and_default(transformed, arrays, random_like(arrays, seed=2)), 1e-4)
-    assert_close(*tuned_and_default(on_shards, arrays), 1e-5)
+    close_to_scale(*tuned_and_default(transformed, arrays, random_like(arrays, seed=2)), 1e-4)
+    close_to_scale(*tuned_and_default(on_shards, arrays), 1e-5)
 
 
 @slow
@@ -164,7 +189,7 @@ def test_bfloat16_and_values_that_are_not_finite(name):
     found, expected = tuned_and_default(
         lambda *two: [both(function, x) for x in two], rounded, arrays
     )
-    assert_close(found[0], expected[0], 2**-7)
+    close_to_scale(found[0], expected[0], 2**-7)
     assert {x.dtype for x in jax.tree.leaves(found[0])} == {np.dtype(jnp.bfloat16)}
     for ours, theirs in zip(jax.tree.leaves(found[1]), jax.tree.leaves(expected[1]), strict=True):
         np.testing.assert_array_equal(np.isfinite(ours), np.isfinite(theirs))
@@ -175,20 +200,22 @@ def test_bfloat16_and_values_that_are_not_finite(name):
 @given(st.data())
 def test_products_in_any_geometry(data):
     rank = data.draw(st.integers(1, 3))
-    way = data.draw(st.sampled_from([unfolded, depthwise]))
+    way = data.draw(st.sampled_from([unfolded, _cpu.convolution, _cpu.convolution]))
+    groups, inputs, outputs = (data.draw(st.sampled_from(x)) for x in ([1, 3], [1, 2, 9], [1, 2]))
 
     def sizes(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * rank))
 
     padding = tuple(zip(sizes(0, 3), sizes(-1, 3), strict=True))
-    geometry = _geometry.Geometry(
-        sizes(1, 3), sizes(1, 3), sizes(1, 2), padding, 3 if way is depthwise else 1
-    )
+    stride = sizes(1, 3)
+    window = data.draw(st.sampled_from([sizes(1, 5 - rank), sizes(3, 12 // rank), stride]))
+    window = tuple(np.multiply(window, data.draw(st.sampled_from([1, 1, 2]))).tolist())
+    geometry = _geometry.Geometry(window, stride, sizes(1, 2), padding, groups)
     size = tuple(np.add(geometry.span, sizes(1, 24 // rank)).tolist())
     shapes = [
-        (2, 3, *size),
-        (3, 3 // geometry.groups, *geometry.window),
-        (2, 3, *geometry.positions(size)),
+        (2, groups * inputs, *size),
+        (groups * outputs, inputs, *geometry.window),
+        (2, groups * outputs, *geometry.positions(size)),
     ]
 
     def products(way, image, weight, values):
@@ -199,7 +226,19 @@ def test_products_in_any_geometry(data):
         )
 
     arrays = random_like([np.empty(shape, np.float32) for shape in shapes], seed=0)
-    assert_close(*run(lambda x: [products(w, *x) for w in (way, _conv_products)], arrays), 1e-5)
+    with mock.patch.object(_cpu.convolution, "_MOST_UNFOLDED", 100):
+        found = run(lambda x: [products(w, *x) for w in (way, _conv_products)], arrays)
+    close_to_scale(*found, 1e-5)
+
+
+@pytest.mark.parametrize("dims", [1, 2])
+def test_layer_norm_with_weights_equals_the_default_far_from_zero(dims):
+    shape = (4, 50, 3, 31)
+    arrays = random_like([np.empty(s, np.float32) for s in (shape, *[shape[-dims:]] * 2)], seed=0)
+    arrays[0] += 1000
+    arrays[0][0, 0] = 1000.1
+    norm = functools.partial(both, lambda arrays: ops.layer_norm(*arrays, dims=dims))
+    close_to_scale(*tuned_and_default(norm, arrays), 1e-5)
 
 
 def test_the_lstm_cell_is_selected_and_equals_the_default():
@@ -220,7 +259,7 @@ def test_the_lstm_cell_is_selected_and_equals_the_default():
         jax.eval_shape(functools.partial(both, cell), arrays)
     assert {call.args[0].shape for call in spy.call_args_list} == {shapes[0]}
     assert spy.call_count >= 2
-    assert_close(*tuned_and_default(transformed, arrays), 1e-5)
+    close_to_scale(*tuned_and_default(transformed, arrays), 1e-5)
 
 
 @slow
@@ -232,7 +271,7 @@ def test_a_wide_lstm_equals_torch():
     nn.jit(lambda: nn.backward(lambda: jnp.square(ours(input)[0]).sum()))()
     theirs.double()(torch.tensor(input).double())[0].square().sum().backward()
     expected = [x.grad.numpy() for x in theirs.parameters()]
-    assert_close([x.grad for x in ours.parameters()], expected, 1e-5)
+    close_to_scale([x.grad for x in ours.parameters()], expected, 1e-5)
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
@@ -282,11 +321,70 @@ def test_a_fence_compiles_where_barriers_are_kept(size):
     assert positive(np.ones(size)).all()
 
 
-def test_the_highest_precision_rules_out_winograd():
-    function, arrays = prepare("winograd")
-    with jax.default_matmul_precision("highest"), mock.patch.object(winograd, "gather") as spy:
-        jax.eval_shape(function, arrays)
-    assert not spy.called
+@pytest.mark.parametrize("outlier", [1e12, np.inf, np.nan])
+@pytest.mark.parametrize("shape", [(4, 32, 16, 16), (16, 64, 8, 8)], ids=str)
+def test_an_outlier_reaches_only_the_results_that_read_it(shape, outlier):
+    channels = shape[1]
+    shapes = [shape, (channels, channels, 3, 3), shape]
+    image, weight, grad = random_like([np.empty(x, np.float32) for x in shapes], seed=0)
+
+    def results(image, grad):
+        output, pull_back = jax.vjp(functools.partial(F.conv2d, padding=1), image, weight)
+        return [np.array(x) for x in (output, *pull_back(grad))]
+
+    expected = results(image, grad)
+    spoiled = image.copy()
+    spoiled[0, 0, 0, 0] = outlier
+    output, _, grad_weight = results(spoiled, grad)
+    output[0, :, :2, :2] = expected[0][0, :, :2, :2]
+    grad_weight[:, 0, :2, :2] = expected[2][:, 0, :2, :2]
+    grad[0, 0, 0, 0] = outlier
+    grad_image = results(image, grad)[1]
+    grad_image[0, :, :2, :2] = expected[1][0, :, :2, :2]
+    np.testing.assert_equal([output, grad_image, grad_weight], expected)
+
+
+def test_a_nan_stays_in_its_group():
+    image, weight, grad = np.ones((2, 4, 5)), np.ones((4, 2, 3)), np.ones((2, 4, 3))
+    grad[0, 0, 0] = np.nan
+    (found,) = jax.vjp(lambda w: F.conv1d(image, w, groups=2), weight)[1](jnp.asarray(grad))
+    assert np.isnan(found).any((1, 2)).tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("shape", [(8, 24, 28, 28), (600, 1, 1, 67)], ids=str)
+def test_the_maximum_of_a_plane_is_its_last_nan_or_its_first_largest(shape):
+    planes = np.round(random_like(np.empty(shape, np.float32), seed=0)).reshape(
+        shape[0] * shape[1], -1
+    )
+    planes[0, [3, 60]], planes[1], planes[2, [5, 66]] = np.nan, -np.inf, (np.inf, -np.inf)
+    expected = np.r_[60, planes[1:].argmax(1)]
+    values, indices = F.adaptive_max_pool2d(planes.reshape(shape), 1, return_indices=True)
+    np.testing.assert_array_equal(indices.ravel(), expected)
+    np.testing.assert_array_equal(values.ravel(), planes[np.arange(len(planes)), expected])
+
+
+def test_a_nan_in_a_large_array_reaches_its_maximum():
+    values = np.ones(2**13, np.float32)
+    values[77] = np.nan
+    assert np.isnan([ops.largest(values), ops.smallest(values)]).all()
+    assert np.isnan(nn.utils.get_total_norm([values], np.inf))
+    assert np.isnan(F.normalize(values, np.inf, 0)).all()
+
+
+def test_a_shut_gate_lets_through_its_share_of_a_large_state():
+    gates = np.zeros((70, 260), np.float32)
+    gates[:, 65:130] = -20
+    cy = ops.fused_lstm_cell(gates, 0 * gates, np.full((70, 65), 1e9, np.float32))[1]
+    np.testing.assert_allclose(cy, 1e9 / (1 + np.exp(20)), 1e-5)
+
+
+def test_nothing_leaks_through_a_causal_mask():
+    shapes = [(16, 64, 8, 8), (64, 64, 3, 3)]
+    image, weight = random_like([np.empty(shape, np.float32) for shape in shapes], seed=0)
+    weight[:, :, 2] = weight[:, :, 1, 1:] = 0
+    expected = F.conv2d(image, weight, padding=1)[:, :, :3]
+    changed = np.concatenate([image[:, :, :3], 1000 * image[:, :, 3:]], 2)
+    np.testing.assert_array_equal(F.conv2d(changed, weight, padding=1)[:, :, :3], expected)
 
 
 def test_a_sharded_batch_is_not_cut_into_parts():

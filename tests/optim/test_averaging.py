@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import nnfront as nn
+from tests.helpers import both_ways, close
 
-from ..core.common import both_ways, close
+from .record import torchs
 
 
 def set_to(model, value):
@@ -33,21 +34,16 @@ def test_averages(options, weight, variance, compile):
     assert model.weight.requires_grad and not average.module.weight.requires_grad
 
 
-@pytest.mark.exhaustive
 def test_an_average_continues_from_torchs_state():
-    torch = pytest.importorskip("torch")
-    swa, model, twin = torch.optim.swa_utils, nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2)
-    theirs = swa.AveragedModel(twin, multi_avg_fn=swa.get_ema_multi_avg_fn(0.9))
-    theirs.update_parameters(twin)
-    ours = nn.optim.AveragedModel(model, decay=0.9)
-    ours.load_state_dict({name: x.numpy() for name, x in theirs.state_dict().items()})
+    model, (first, last) = nn.BatchNorm1d(2), torchs("average")
+    average = nn.optim.AveragedModel(model, decay=0.9)
+    average.load_state_dict(first)
     for value in [3, 5]:
         set_to(model, value)
-        twin.load_state_dict({k: torch.tensor(np.array(v)) for k, v in model.state_dict().items()})
-        ours.update_parameters(model)
-        theirs.update_parameters(twin)
-    for name, array in ours.state_dict().items():
-        close(array, theirs.state_dict()[name])
+        average.update_parameters(model)
+    assert average.state_dict().keys() == last.keys()
+    for name, array in average.state_dict().items():
+        close(array, last[name])
 
 
 @pytest.mark.parametrize(
@@ -63,3 +59,31 @@ def test_an_average_continues_from_torchs_state():
 def test_mistakes_are_explained(action, message):
     with pytest.raises((TypeError, ValueError), match=message):
         action(nn.Linear(2, 2))
+
+
+@pytest.mark.parametrize(
+    ("option", "function", "expected"),
+    [
+        ("avg_fn", "get_swa_avg_fn", 5),
+        ("multi_avg_fn", "get_swa_multi_avg_fn", 5),
+        ("avg_fn", "get_ema_avg_fn", 3.006),
+        ("multi_avg_fn", "get_ema_multi_avg_fn", 3.006),
+    ],
+)
+def test_the_functions_of_swa_utils(option, function, expected):
+    swa, model = nn.optim.swa_utils, nn.ParameterList([nn.Parameter(0.0)])
+    average = swa.AveragedModel(model, **{option: getattr(swa, function)()})
+    update = nn.jit(average.update_parameters)
+    for value in (3, 5, 7):
+        model[0].fill_(value)
+        update(model)
+    assert float(average.module[0]) == pytest.approx(expected, rel=1e-6)
+
+
+def test_update_bn_gives_the_means_over_the_batches():
+    model = nn.Sequential(nn.BatchNorm1d(1), nn.Dropout()).eval()
+    model[0].running_mean.fill_(100)
+    batches = [(np.float32([[0], [2]]), "labels"), np.float32([[4], [10]])]
+    nn.optim.swa_utils.update_bn(batches, model)
+    assert (model[0].running_mean, model[0].running_var) == (4, 10)
+    assert (model[0].momentum, model.training, model[1].training) == (0.1, False, False)

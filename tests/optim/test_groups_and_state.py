@@ -1,4 +1,5 @@
 import copy
+import json
 import pickle
 
 import chex
@@ -11,7 +12,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import nnfront as nn
 from nnfront.optim import SGD, Adam, AdamW, RMSprop
-from tests.meshes import make_mesh
+from tests.helpers import make_mesh, near_trees
 
 from .training import UNFREEZE_AT, Training
 
@@ -92,7 +93,7 @@ def test_neither_the_first_step_nor_a_new_rate_nor_loading_compiles_again(compil
     assert compiles == []
     training.optimizer.load_state_dict(training.optimizer.state_dict())
     training.run(3, 5)
-    assert training.traces == []
+    assert not training.traces
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
@@ -151,9 +152,85 @@ def test_a_schedule_keeps_its_place_through_saving():
     second.step()
     second.step()
     np.testing.assert_array_equal(weight, 1 - 0.75 - 0.5)
-    assert second.param_groups[0]["lr"] is schedule
-    with pytest.warns(UserWarning, match="starts from 0"):
-        second.load_state_dict(SGD([ones()]).state_dict())
+
+
+def test_a_schedules_rate_can_be_logged_and_is_not_replaced_by_mistake():
+    optimizer = SGD([ones()], lr=optax.linear_schedule(1.0, 0.0, 4))
+    (group,) = optimizer.param_groups
+    optimizer.step()
+    assert (f"{group['lr']:.2f}", json.dumps(group["lr"]), group["lr"](2)) == ("0.75", "0.75", 0.5)
+    assert nn.jit(lambda: group["lr"])() == 0.75
+    with pytest.raises(TypeError, match="would replace"):
+        group["lr"] *= 0.5
+    with pytest.raises(TypeError, match="would replace"):
+        group["lr"] -= 0.5
+    group["lr"] = group["lr"]
+    optimizer.step()
+    assert group["lr"] == 0.5
+
+
+@pytest.mark.parametrize("name", ["momentum", "weight_decay"])
+def test_a_setting_that_keeps_changing_becomes_an_input(name):
+    def run(transform):
+        training = Training("SGD", {"lr": 0.1, "momentum": 0.5}, transform=transform)
+        for index, value in enumerate([0.3, 0.6, 0.7, 0.8, 0, 0.9]):
+            training.optimizer.param_groups[0][name] = value
+            assert training.run(index, index + 1).optimizer.param_groups[0][name] == value
+        return training
+
+    compiled = run(nn.jit)
+    assert len(compiled.traces) == 3
+    near_trees(compiled.values(), run(lambda step: step).values())
+
+
+def test_a_parameter_that_is_listed_twice_is_updated_once():
+    weight = ones()
+    with pytest.warns(UserWarning, match="duplicate parameters"):
+        SGD([weight, weight], lr=0.25).step()
+    assert weight.tolist() == [0.75, 0.75]
+
+
+def test_a_schedule_does_not_restart_from_a_state_without_a_count():
+    schedule, weight = optax.linear_schedule(1.0, 0.0, 4), ones()
+    first, second = SGD([ones()], momentum=0.5), SGD([weight], lr=schedule)
+    SGD([ones()], lr=schedule).load_state_dict(first.state_dict())  # plainly at step 0
+    first.step()
+    saved, before = first.state_dict(), second.state_dict()
+    with pytest.raises(ValueError, match=r"restart from 0.*schedule_step"):
+        second.load_state_dict(saved)
+    assert second.state_dict() == before
+    saved["param_groups"][0]["schedule_step"] = 2
+    second.load_state_dict(saved)
+    second.step()
+    np.testing.assert_array_equal(weight, 1 - 0.5 * 1.5)
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, nn.jit])
+def test_nor_does_a_schedule_that_is_assigned_after_loading(compile):
+    weight = ones()
+    optimizer, saved = SGD([weight]), SGD([ones()]).state_dict()
+    optimizer.load_state_dict(saved)
+    optimizer.param_groups[0]["lr"] = optax.linear_schedule(1.0, 0.0, 4)
+    step = compile(optimizer.step)
+    with pytest.raises(RuntimeError, match="restart from 0"):
+        step()
+    assert "schedule_step" not in optimizer.state_dict()["param_groups"][0]
+    saved["param_groups"][0]["schedule_step"] = 3
+    optimizer.load_state_dict(saved)
+    step()
+    np.testing.assert_array_equal(weight, 0.75)
+
+
+def test_a_group_refuses_an_iterator_that_another_used_up():
+    def groups(first, second):
+        weights, biases = (p for p in first if p.ndim > 1), (p for p in second if p.ndim == 1)
+        return [{"params": weights}, {"params": biases}]
+
+    layer = nn.Linear(2, 2, bias=False)
+    SGD(groups(layer.parameters(), layer.parameters()))
+    shared = layer.parameters()
+    with pytest.raises(ValueError, match="used up"):
+        SGD(groups(shared, shared))
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
@@ -169,7 +246,7 @@ def test_a_copy_trains_its_own_parameters(duplicate):
 
 def test_resuming_is_exact():
     first = Training("Adam", {}).run(0, UNFREEZE_AT - 2)
-    second = Training("Adam", {}).continue_from(first, first.optimizer.state_dict())
+    second = Training("Adam", {}).continue_from(first.values(), first.optimizer.state_dict())
     values = [training.run(UNFREEZE_AT - 2, 45).values() for training in (first, second)]
     chex.assert_trees_all_equal(*values)
 
@@ -254,3 +331,56 @@ def test_float64_keeps_all_digits_of_the_rate():
 def test_refusals(action, error, message):
     with pytest.raises(error, match=message):
         action(ones())
+
+
+def in_a_branch(function):
+    return nn.jit(lambda: nn.cond(jnp.array(True), function, lambda: None))
+
+
+@pytest.mark.parametrize("transform", [lambda step: step, nn.jit, in_a_branch])
+def test_an_assignment_to_state_leaves_earlier_references(transform):
+    weight = ones()
+    optimizer = SGD([weight], momentum=1)
+    optimizer.step()
+
+    @transform
+    def double():
+        state = optimizer.state[weight]
+        state["momentum_buffer"] = 2 * state["momentum_buffer"]
+
+    for expected in 1, 2:
+        old = optimizer.state[weight]["momentum_buffer"]
+        double()
+        assert old[0] == expected
+    state = optimizer.state[weight]
+    new = state["momentum_buffer"]
+    state["momentum_buffer"] *= 2
+    optimizer.step()
+    assert new[0] == 9
+
+
+def test_state_that_was_set_aside_can_be_put_back():
+    weight = ones()
+    optimizer = SGD([weight], momentum=1)
+    optimizer.step()
+    saved, everything = optimizer.state_dict(), optimizer.state
+    optimizer.state = {}
+    assert not optimizer.state
+    optimizer.state = everything
+    own = optimizer.state[weight]
+    del optimizer.state[weight]
+    optimizer.state[weight] = own
+    optimizer.step()
+    own = optimizer.state[weight]
+    optimizer.load_state_dict(saved)
+    assert [x["momentum_buffer"][0] for x in (own, optimizer.state[weight])] == [2, 1]
+
+
+def test_state_with_a_count_of_0_is_kept():
+    weight = ones()
+    optimizer, resumed = Adam([weight], betas=(0.5, 0.5)), Adam([weight])
+    optimizer.step()
+    optimizer.state[weight]["step"] = 0
+    optimizer.state[weight]["exp_avg"].zero_()
+    resumed.load_state_dict(optimizer.state_dict())
+    assert [x.sum() for x in resumed.state[weight].values()] == [0, 0, 1]

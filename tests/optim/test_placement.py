@@ -7,9 +7,7 @@ import pytest
 from jax.sharding import AxisType, make_single_device_sharding
 
 import nnfront as nn
-
-from ..core.common import close
-from ..meshes import make_mesh
+from tests.helpers import close, make_mesh
 
 pytestmark = pytest.mark.exhaustive
 KINDS = {"nn.optim": nn.optim.Adam, "optax": lambda model: nn.Optimizer(model, optax.adam(1e-3))}

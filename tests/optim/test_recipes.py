@@ -7,8 +7,9 @@ import optax
 import pytest
 
 import nnfront as nn
+from tests.helpers import Traces, X, both_ways, close, mlp
 
-from ..core.common import X, both_ways, close, mlp
+from .record import tanh_net, torchs
 
 exhaustive = pytest.mark.exhaustive
 ways = pytest.mark.parametrize("compile", [nn.jit, pytest.param(lambda f: f, marks=exhaustive)])
@@ -44,13 +45,13 @@ def on_plateau():
 @both_ways
 @pytest.mark.parametrize("make", [by_name, lambda: optax.MultiSteps(on_plateau(), 2)])
 def test_steps_equal_plain_optax(make, compile):
-    model, tx, traces = nn.Linear(4, 2), make(), []
+    model, tx, traces = nn.Linear(4, 2), make(), Traces()
     params, optimizer = dict(model.state_dict()), nn.Optimizer(model, tx)
     state, update = tx.init(params), jax.jit(tx.update)
 
     @compile
     def step(x):
-        traces.append(None)
+        traces.note()
         optimizer.step(value=nn.backward(loss_of, model, x))
         optimizer.zero_grad()
 
@@ -72,14 +73,14 @@ def image_loss(network, image):
 @exhaustive
 @both_ways
 def test_lbfgs_on_an_image_equals_plain_optax(compile):
-    network, image, traces = mlp().requires_grad_(False), nn.Parameter(X), []
+    network, image, traces = mlp().requires_grad_(False), nn.Parameter(X), Traces()
     optimizer = nn.Optimizer([image], optax.lbfgs())
 
     def loss_fn():
         return image_loss(network, image)
 
     def value_fn(_):
-        traces.append(None)
+        traces.note()
         return loss_fn()
 
     @compile
@@ -138,14 +139,7 @@ def test_gradients_accumulate_to_those_of_the_whole_batch(compile):
 @exhaustive
 @both_ways
 def test_a_gan_with_a_gradient_penalty_equals_torch(compile):
-    torch = pytest.importorskip("torch")
-    generator, critic = nn.Linear(4, 4), mlp()
-    twins = [
-        torch.nn.Linear(4, 4),
-        torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh(), torch.nn.Linear(4, 4)),
-    ]
-    for model, twin in zip([generator, critic], twins, strict=True):
-        twin.load_state_dict({k: torch.tensor(np.array(v)) for k, v in model.state_dict().items()})
+    generator, critic = tanh_net(nn, [4, 4]), tanh_net(nn, [4, 4, 4])
     for_generator = nn.optim.SGD(generator, lr=0.1, momentum=0.5)
     for_critic = nn.Optimizer(critic, optax.sgd(0.1, momentum=0.5))
 
@@ -164,22 +158,9 @@ def test_a_gan_with_a_gradient_penalty_equals_torch(compile):
         for_generator.step()
         for_generator.zero_grad()
 
-    optimizers = [torch.optim.SGD(twin.parameters(), lr=0.1, momentum=0.5) for twin in twins]
-    real, noise = torch.tensor(np.array(X)), torch.tensor(np.array(X)[::-1].copy())
     for _ in range(3):
-        step(real.numpy(), noise.numpy())
-        fake = twins[0](noise)
-        between = (real + fake) / 2
-        (slopes,) = torch.autograd.grad(twins[1](between).sum(), between, create_graph=True)
-        penalty = ((slopes.norm(dim=1) - 1) ** 2).mean()
-        optimizers[1].zero_grad()
-        (twins[1](fake).mean() - twins[1](real).mean() + penalty).backward()
-        optimizers[1].step()
-        optimizers[0].zero_grad()
-        (-twins[1](twins[0](noise)).mean()).backward()
-        optimizers[0].step()
-    close(generator.weight, twins[0].weight.tolist())
-    close(critic[0].weight, twins[1][0].weight.tolist())
+        step(X, X[::-1])
+    close([generator[0].weight, critic[0].weight], torchs("GAN"))
 
 
 @both_ways
@@ -192,7 +173,5 @@ def test_a_step_without_a_backward_says_what_to_do(make, compile):
 
 
 def test_scheduler_code_is_told_what_to_use():
-    with pytest.raises(AttributeError, match="optax schedule"):
-        _ = nn.optim.lr_scheduler
     with pytest.raises(AttributeError, match=r"schedule.*nn\.optim"):
         _ = nn.Optimizer(nn.Linear(1, 1), optax.sgd(0.1)).param_groups

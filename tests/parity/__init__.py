@@ -30,7 +30,7 @@ of each class or function also runs eagerly. ``Case.but`` lists the options that
 Where torch is missing, the cases are compared with ``stored/``. After editing a family::
 
     python -m tests.parity.record FAMILY
-    pytest tests/parity/test_cases.py -k FAMILY/
+    pytest tests/parity/test_cases.py -m '' -k FAMILY/
 
 Keep arrays small, since every output and gradient is stored.
 """

@@ -1,13 +1,11 @@
 """The few things that a case does differently in torch and in nnfront."""
 
-import importlib.util
+import importlib
 
 import jax.numpy as jnp
 import numpy as np
 
 import nnfront
-
-HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
 class Nnfront:

@@ -1,4 +1,8 @@
-"""Every case of every table, against torch and its stored outcome."""
+"""Every case of every table, against torch and its stored outcome.
+
+The usual run has every refusal, and compiles the first case of each layer and function. The other
+cases, and most eager runs, are marked `exhaustive`.
+"""
 
 import itertools
 from contextlib import nullcontext
@@ -8,9 +12,10 @@ import jax
 import pytest
 
 import nnfront as nn
+from tests.helpers import HAS_TORCH, eager
 
 from .cases import FAMILIES, cases_of
-from .libraries import HAS_TORCH, Nnfront
+from .libraries import Nnfront
 from .record import stored_outcomes
 from .running import REFUSED, assert_same, attempt, outcome_of, target_of, torch_outcome
 
@@ -30,7 +35,7 @@ def _release_compiled_programs_often():
         jax.clear_caches()
 
 
-def check(case, expected):
+def check(case, expected, transform):
     library = Nnfront()
     target_of(case, library)
     if case.refusal is not None:
@@ -39,23 +44,37 @@ def check(case, expected):
             attempt(case, library)
         return
     with pytest.warns() if case.warns else nullcontext():
+        assert_same(outcome_of(case, library, transform), expected, case.tolerance)
+
+
+def runs():
+    families_run_eagerly = set()
+    for (family, label), case in CASES.items():
+        if case.refusal is not None:
+            yield pytest.param(family, label, eager, id=f"{family}/{label}")
+            continue
+        is_first = case is FIRST[case.name]
         if case.compiled:
-            assert_same(outcome_of(case, library, nn.jit), expected, case.tolerance)
-        if case.eager or not case.compiled or case is FIRST[case.name]:
-            assert_same(outcome_of(case, library), expected, case.tolerance)
+            marks = () if is_first else pytest.mark.exhaustive
+            yield pytest.param(family, label, nn.jit, id=f"{family}/{label}", marks=marks)
+        if case.eager or not case.compiled or is_first:
+            is_usual = is_first and (not case.compiled or family not in families_run_eagerly)
+            families_run_eagerly.add(family)
+            marks = () if is_usual else pytest.mark.exhaustive
+            yield pytest.param(family, label, eager, id=f"{family}/{label} eagerly", marks=marks)
 
 
-@pytest.mark.parametrize(("family", "label"), CASES, ids=map("/".join, CASES))
-def test_case(family, label):
+@pytest.mark.parametrize(("family", "label", "transform"), list(runs()))
+def test_case(family, label, transform):
     case, stored = CASES[family, label], stored_outcomes(family).get(label)
     if HAS_TORCH:
         live = torch_outcome(case)
-        check(case, live)
+        check(case, live, transform)
     assert stored, f"No stored values. Run `python -m tests.parity.record {family}`."
     if HAS_TORCH:
         assert_same(stored, live, case.tolerance)
     else:
-        check(case, stored)
+        check(case, stored, transform)
 
 
 def test_every_layer_has_a_case():

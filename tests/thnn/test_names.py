@@ -179,13 +179,14 @@ def test_training_rrelu_fills_its_noise():
         lc._thnn_rrelu_with_noise(input, jnp.asarray(input), training=True)
 
 
-def test_a_max_pool_index_outside_its_plane_raises_or_gives_nan():
+def test_a_max_pool_index_outside_its_plane_raises_except_under_plain_jit():
     def gradient(indices):
         grad, input = jnp.ones((2, 1, 1)), jnp.ones((2, 2, 2))
         return lc._thnn_adaptive_max_pool2d_backward(grad, input, indices)
 
     indices = jnp.array([[[3]], [[4]]])
-    with pytest.raises(IndexError, match="holds 4"):
-        gradient(indices)
-    good, bad = nn.jit(gradient)(indices)
+    for function in (gradient, nn.jit(gradient)):
+        with pytest.raises(IndexError, match="holds 4"):
+            function(indices)
+    good, bad = jax.jit(gradient)(indices)
     assert good.tolist() == [[0, 0], [0, 1]] and jnp.isnan(bad).all()

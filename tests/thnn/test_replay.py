@@ -1,7 +1,7 @@
 """Replays what THNN's kernels gave, through every way of calling an op.
 
-The usual run compiles all of an op's calls as one program, in float32. Calling them one by one
-takes twice as long, so that and float64 are marked `exhaustive`.
+For every fourth op, the usual run compiles the last call of each function, as one program in
+float32. The other calls, eager calls and float64 are marked `exhaustive`.
 """
 
 import inspect
@@ -26,6 +26,15 @@ def variants(name):
     stems = {name, name.removesuffix("_forward")}
     names = {stem + suffix for stem in stems for suffix in ("", "_out", "_")}
     return sorted(names & SIGNATURES.keys() - {name})
+
+
+def last_calls(cases):
+    """The last call of each function, and the calls whose scratch arrays these take."""
+    wanted = {case["id"] for case in {case["fn"]: case for case in cases}.values()}
+    for case in reversed(cases):
+        if case["id"] in wanted:
+            wanted.update(a.get("scratch_of") for a in case["args"] if isinstance(a, dict))
+    return [case for case in cases if case["id"] in wanted]
 
 
 class Replay:
@@ -82,18 +91,20 @@ class Replay:
                 self.expect(f"{case['id']}: {name}", value, case["writes"].get(name, given))
 
 
-@pytest.mark.parametrize("op", [*OPS, "threshold"])
-@pytest.mark.parametrize(
-    ("compiled", "x64"),
-    [
-        pytest.param(True, False, id="compiled-float32"),
-        pytest.param(False, False, id="eager-float32", marks=pytest.mark.exhaustive),
-        pytest.param(False, True, id="eager-float64", marks=pytest.mark.exhaustive),
-    ],
-)
-def test_recorded_calls(op, compiled, x64):
-    cases = [case for case in CASES.values() if family(case) == op and "returns" in case]
-    c_cases = [case for case in C_CASES.values() if c_op(case) == op]
+def replays():
+    slow = pytest.mark.exhaustive
+    for position, op in enumerate([*OPS, "threshold"]):
+        if position % 4 == 0:
+            yield pytest.param(op, True, False, last_calls, id=f"compiled-last-{op}")
+        yield pytest.param(op, True, False, list, id=f"compiled-float32-{op}", marks=slow)
+        yield pytest.param(op, False, False, list, id=f"eager-float32-{op}", marks=slow)
+        yield pytest.param(op, False, True, list, id=f"eager-float64-{op}", marks=slow)
+
+
+@pytest.mark.parametrize(("op", "compiled", "x64", "choose"), list(replays()))
+def test_recorded_calls(op, compiled, x64, choose):
+    cases = choose([case for case in CASES.values() if family(case) == op and "returns" in case])
+    c_cases = choose([case for case in C_CASES.values() if c_op(case) == op])
     last_of_each = {case["fn"]: case for case in cases}.values()
     recorded = {}
 

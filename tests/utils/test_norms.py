@@ -10,6 +10,7 @@ import nnfront as nn
 from nnfront import utils
 from nnfront.utils._spectral_norm import attach_spectral_norm
 from nnfront.utils._weight_norm import attach_weight_norm
+from tests.helpers import close
 
 X = np.float32([[1, 2, -1]])
 both_norms = pytest.mark.parametrize("norm", ["weight_norm", "spectral_norm"])
@@ -21,26 +22,22 @@ def linear(norm=None):
     return getattr(utils, norm)(layer) if norm else layer
 
 
-def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
-
-
 def test_weight_norm_starts_from_the_same_weight_and_is_never_stale():
     layer, weight = linear("weight_norm"), linear().weight.value
-    assert_close(layer.weight, weight)
+    close(layer.weight, weight)
     layer.weight_g.mul_(2)
-    assert_close(layer.weight, 2 * weight)
+    close(layer.weight, 2 * weight)
     with pytest.raises(AttributeError, match="computed"):
         layer.weight = weight
 
 
 def test_spectral_norm_converges_over_compiled_calls():
     layer = linear("spectral_norm")
-    assert_close([np.linalg.norm(layer.weight_u), np.linalg.norm(layer.weight_v)], 1)
+    close([np.linalg.norm(layer.weight_u), np.linalg.norm(layer.weight_v)], 1)
     call = nn.jit(lambda: layer(X))
     for _ in range(100):
         call()
-    assert_close(np.linalg.norm(layer.weight, 2), 1)
+    close(np.linalg.norm(layer.weight, 2), 1)
 
 
 @both_norms
@@ -50,9 +47,9 @@ def test_removal_keeps_the_output_and_leaves_nothing_behind(norm):
     before = call()
     assert getattr(utils, f"remove_{norm}")(layer) is layer
     assert list(layer.state_dict()) == ["bias", "weight"]
-    assert_close(call(), before)
+    close(call(), before)
     layer.weight.zero_()
-    assert_close(call()[0], layer.bias)
+    close(call()[0], layer.bias)
 
 
 @both_norms
@@ -60,11 +57,11 @@ def test_removal_keeps_the_output_and_leaves_nothing_behind(norm):
 def test_a_copy_is_independent(norm, duplicate):
     layer = linear(norm)
     other = duplicate(layer)
-    assert_close(other(X), layer(X))
+    close(other(X), layer(X))
     before = layer.weight
     other.weight_v.neg_()
-    assert_close(other.weight, -before)
-    assert_close(layer.weight, before)
+    close(other.weight, -before)
+    close(layer.weight, before)
     assert getattr(utils, f"remove_{norm}")(other)(X).shape == (1, 4)
 
 
@@ -92,8 +89,8 @@ def test_attaching_to_loaded_members(norm, attach, without):
     layer = as_unpickled(source, without)
     attach(layer)
     assert list(layer.state_dict()) == list(source.state_dict())
-    assert_close(layer.weight, source.weight)
-    assert_close(layer(X), source(X))
+    close(layer.weight, source.weight)
+    close(layer(X), source(X))
 
 
 def test_spectral_norm_loads_the_keys_of_its_first_version():
@@ -103,6 +100,6 @@ def test_spectral_norm_loads_the_keys_of_its_first_version():
     del old["0.weight_v"]
     model = nn.Sequential(utils.spectral_norm(nn.Linear(3, 4))).eval()
     model.load_state_dict(old)
-    assert_close(model[0].weight, source.weight)
+    close(model[0].weight, source.weight)
     with pytest.raises(RuntimeError, match=r"size mismatch for 0\.weight_u"):
         model.load_state_dict(old | {"0.weight_u": np.ones(2)})

@@ -1,3 +1,6 @@
+import itertools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -43,7 +46,7 @@ def test_gradients_that_are_not_finite():
     parameters = with_gradients([np.float32([1, np.nan])])
     with pytest.raises(RuntimeError, match="non-finite"):
         utils.clip_grad_norm_(parameters, 1, error_if_nonfinite=True)
-    with pytest.raises(RuntimeError, match="compiled step"):
+    with pytest.raises(RuntimeError, match="non-finite norm nan"):
         nn.jit(utils.clip_grad_norm_)(parameters, 1, error_if_nonfinite=True)
     assert parameters[0].grad[0] == 1
     assert np.isnan(utils.clip_grad_norm_(parameters, 1))
@@ -52,10 +55,41 @@ def test_gradients_that_are_not_finite():
 
 def test_clipping_nothing():
     assert utils.clip_grad_norm_([nn.Parameter(np.ones(2))], 1) == 0
-    with pytest.warns(UserWarning, match="used up"):
-        utils.clip_grad_value_(iter([]), 1)
+    assert utils.clip_grad_norm_(nn.ReLU().parameters(), 1) == 0
+    assert utils.clip_grad_norm_(filter(lambda p: False, nn.PReLU().parameters()), 1) == 0
     with pytest.raises(TypeError, match="optax"):
         utils.clip_grad_norm_({"weight": jnp.ones(2)}.values(), 1)
+
+
+ITERATORS = {
+    "generator": lambda source: source,
+    "list": lambda source: iter(list(source)),
+    "filter": lambda source: filter(lambda p: p.requires_grad, source),
+    "chain": lambda source: itertools.chain([], source),
+}
+
+
+@pytest.mark.parametrize("clip", [utils.clip_grad_norm_, utils.clip_grad_value_])
+@pytest.mark.parametrize("kind", ITERATORS)
+@pytest.mark.parametrize("taken", [1, 2, 3])
+def test_clipping_refuses_an_iterator_that_has_been_used(clip, kind, taken):
+    model = nn.ParameterList(with_gradients())
+    iterator = ITERATORS[kind](model.parameters())
+    list(itertools.islice(iterator, taken))
+    with pytest.raises(ValueError, match=r"used up.*list\(model"):
+        clip(iterator, 1)
+    np.testing.assert_array_equal(gradients(model), FLAT)
+    clip(ITERATORS[kind](model.parameters()), 1)
+    assert abs(gradients(model)).max() <= 1
+
+
+def test_clipping_sees_a_used_iterator_behind_a_new_one():
+    model = nn.ParameterList(with_gradients())
+    used = model.parameters()
+    nn.optim.SGD(used)
+    for iterator in [(p for p in used), itertools.chain(model.parameters(), used)]:
+        with pytest.raises(ValueError, match="used up"):
+            utils.clip_grad_norm_(iterator, 1)
 
 
 def test_clip_grad_value():
@@ -80,7 +114,17 @@ def test_gradients_flow_through_the_vector():
     np.testing.assert_array_equal(gradients(parameters), FLAT + 1)
 
 
-def test_data_parallel_says_that_it_does_not_split():
+def test_data_parallel_refuses_to_split_or_move():
     assert nn.DataParallel(nn.Identity(), device_ids=[0])(3) == 3
-    with pytest.warns(UserWarning, match="shard the batch"):
-        nn.DataParallel(nn.Identity(), device_ids=range(2))
+    assert nn.DataParallel(nn.Identity(), ["cuda:0"], "cuda")(3) == 3
+    for devices in [{"device_ids": range(2)}, {"device_ids": ["cuda:1"]}, {"output_device": 1}]:
+        with pytest.raises(ValueError, match="shard the batch"):
+            nn.DataParallel(nn.Identity(), **devices)
+
+
+def test_the_total_norm_refuses_what_would_be_wrong():
+    with pytest.raises(RuntimeError, match=r"get_total_norm: .* non-finite norm inf"):
+        nn.jit(nn.utils.get_total_norm)([jnp.array([jnp.inf])], error_if_nonfinite=True)
+    with pytest.raises(ValueError, match="one number"):
+        nn.utils.clip_grads_with_norm_([], 1.0, jnp.ones(2))
+    assert not jax.grad(nn.utils.get_total_norm)(jnp.ones(2)).any()

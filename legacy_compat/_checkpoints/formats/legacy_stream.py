@@ -6,6 +6,7 @@ from ..source import Source
 from .storages import StorageTable
 from .unpickler import unpickle
 
+FORMAT = "PyTorch legacy stream"
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _VERSION = 1001
 
@@ -24,6 +25,9 @@ def read(source: Source, reading: Reading) -> Checkpoint:
     unpickle(source, reading)  # The writer's byte order; the data is little-endian regardless.
     table = StorageTable()
     content = unpickle(source, reading, table.resolve)
+    if table.of_unknown_kind:  # Nothing says where such a storage ends.
+        kind = next(iter(table.of_unknown_kind.values()))
+        raise CheckpointError(f"it holds a {kind}, which is not a known kind of storage")
     keys = unpickle(source, reading)
     is_list = type(keys) is list and all(type(key) is str for key in keys)
     if not is_list or len(keys) != len(table.vectors) or set(keys) != set(table.vectors):
@@ -34,7 +38,8 @@ def read(source: Source, reading: Reading) -> Checkpoint:
         if count != vector.size:
             raise damaged(f"storage {key} has {count:,} elements, not {vector.size:,}")
         vector.storage.data = source.take(vector.nbytes)
-    return Checkpoint(content, "PyTorch legacy stream", _era(reading.names))
+        reading.storages.append(vector.storage)
+    return Checkpoint(content, FORMAT, _era(reading.names))
 
 
 def _era(names: set[str]) -> str:

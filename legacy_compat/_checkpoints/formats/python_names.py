@@ -80,6 +80,15 @@ def _reconstruct(reading: Reading, args: Args) -> Any:
             return Record(name, entries=entries)
         case (Global(name), _, list(items)):
             return Record(name, items=items)
+        case (Global(name), _, tuple(fields)):
+            return Record(name, fields)
+    return NotImplemented
+
+
+def _new_object(reading: Reading, args: Args) -> Any:
+    match args:
+        case (Global(name), *rest):
+            return Record(name, tuple(rest))
     return NotImplemented
 
 
@@ -97,4 +106,5 @@ CALLS: dict[str, Call] = {
     "builtins.complex": _complex,
     "_codecs.encode": partial(_binary, bytes),
     "copyreg._reconstructor": _reconstruct,
+    "copyreg.__newobj__": _new_object,
 }

@@ -59,6 +59,7 @@ def _read_storages(source: Source, reading: Reading) -> dict[str, Tensor]:
                 dtype = storage_dtype(cls)
                 data = source.take(sizes(source.unpack("<q"))[0] * dtype.itemsize)
                 storages[str(key)] = Tensor.stored_in(data, dtype)
+                reading.storages.append(storages[str(key)].storage)
             case _:
                 raise damaged("a storage is in no known form")
     for view in unpickle(source, reading):

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import CLASS_DTYPES
-from ..errors import CheckpointError, Truncated, damaged
+from ..errors import CheckpointError, Damaged, Truncated, damaged
 from ..limits import MAX_DIMENSIONS, MAX_NAME_LENGTH, Recursion, unwind
 from ..lua.translation import translate
 from ..reading import Checkpoint, Reading, decode_text
 from ..records import Record
 from ..source import Source
+from ..storage import Storage
 from ..tensors import Tensor
 
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN, _FUNCTION = range(7)
@@ -38,7 +39,7 @@ def matches(head: bytes) -> bool:
 
 def read(source: Source, reading: Reading) -> Checkpoint:
     if not _BINARY_START.match(source.peek(4)):
-        return Checkpoint(_Parser(_Ascii(source), reading).parse(), "Torch7 ascii", "Lua Torch")
+        return Checkpoint(_read_ascii(source, reading), "Torch7 ascii", "Lua Torch")
     # Nothing says how long a `long` is, but with the wrong size the file soon stops making sense.
     failures = []
     for long_code, label in (("q", "Torch7 binary"), ("i", "Torch7 binary, 4-byte long")):
@@ -48,6 +49,22 @@ def read(source: Source, reading: Reading) -> Checkpoint:
         except CheckpointError as error:
             failures.append(((fields.objects_read, isinstance(error, Truncated)), error))
     raise max(failures, key=lambda failure: failure[0])[1]
+
+
+def _read_ascii(source: Source, reading: Reading) -> Any:
+    try:
+        return _Parser(_Ascii(source), reading).parse()
+    except (ValueError, OverflowError) as error:
+        if isinstance(error, CheckpointError) and not isinstance(error, Damaged):
+            raise
+        before, line = source.part(0, max(source.position - 1, 0)), 1
+        while before.left:
+            line += before.read(min(before.left, 2**20)).count(b"\n")
+        cause = error if isinstance(error, Damaged) else damaged("a number is due, but not there")
+        raise Damaged(
+            f"{cause}, in line {line:,}. If the file was edited: each string must keep the length "
+            "that the line before it gives."
+        ) from error
 
 
 class _Binary:
@@ -134,11 +151,13 @@ class _Parser:
         self._tables: list[dict[Any, Any]] = []
         self._records: list[Record] = []
         self._tables_as_keys: dict[int, Record] = {}
+        self._storages: list[Storage] = []
 
     def parse(self) -> Any:
         content = unwind(self._value())
         self._fields.finish()
         content = self._with_lists(content)
+        self._reading.storages += self._storages
         translate(self._records, self._reading)
         return content
 
@@ -216,7 +235,9 @@ class _Parser:
         if name in _TENSORS:
             return (yield from self._tensor(_TENSORS[name]))
         if name in _STORAGES:
-            return fields.vector(fields.longs(1)[0], _STORAGES[name])
+            vector = fields.vector(fields.longs(1)[0], _STORAGES[name])
+            self._storages.append(vector.storage)
+            return vector
         if name == "tds.Hash":
             return (yield from self._table(index, fields.longs(1)[0]))
         if name == "tds.Vec":

@@ -1,6 +1,5 @@
 """The allow-list's names from torch: each way in which it has pickled a tensor."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,12 +8,16 @@ import numpy as np
 
 from ..dtypes import CLASS_DTYPES, DTYPES
 from ..errors import CheckpointError, damaged
+from ..limits import MAX_DIMENSIONS
 from ..reading import Reading
 from ..records import Global, Record
+from ..searching import QUANTIZED
 from ..sparse import COMPRESSED_LAYOUTS, SavedSparse
 from ..tensors import Tensor, sizes
 from .python_names import Args, Call
 
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
+_ATTRIBUTES = "the Python attributes of a tensor"
 TORCH_DTYPES = {f"torch.{name}": dtype for name, dtype in DTYPES.items()}
 
 
@@ -27,41 +30,32 @@ def _classes(suffix: str) -> dict[str, np.dtype[Any]]:
 
 
 TENSOR_CLASSES = _classes("Tensor")
-_STORAGE_CLASSES = _classes("Storage") | {
+STORAGE_CLASSES = _classes("Storage") | {
     "torch.storage.UntypedStorage": DTYPES["uint8"],
     "torch.storage._UntypedStorage": DTYPES["uint8"],
 }
 
 
 def storage_dtype(cls: Global) -> np.dtype[Any]:
-    if cls.name not in _STORAGE_CLASSES:
+    if cls.name not in STORAGE_CLASSES:
         raise CheckpointError(f"it holds a {cls.name}, which is not a known kind of storage")
-    return _STORAGE_CLASSES[cls.name]
+    return STORAGE_CLASSES[cls.name]
 
 
 def set_tensor_state(tensor: Tensor, state: Any) -> None:
     """Before torch 0.4, a tensor or a variable could be made empty and then filled."""
     match state:
         case (Tensor() as data, _, hooks, requires_grad, _):
-            _warn_of(hooks)
-            filled = replace(data, requires_grad=requires_grad is True)
+            filled = replace(data, requires_grad=requires_grad is True, hooks=hooks)
         case (Tensor() as storage, offset, shape, strides):
             filled = _old_view(storage, offset, shape, strides)
         case (None, _, _, _):
             return
         case (bool(requires_grad), _, hooks):
-            _warn_of(hooks)
-            filled = replace(tensor, requires_grad=requires_grad)
+            filled = replace(tensor, requires_grad=requires_grad, hooks=hooks)
         case _:
             raise damaged("the state of a tensor is in no known form")
     vars(tensor).update(vars(filled))
-
-
-def _warn_of(hooks: Any) -> None:
-    """Up to 0.4, torch pickled the gradient hooks of a tensor."""
-    if isinstance(hooks, dict) and hooks:
-        message = "A tensor was saved with a gradient hook, which is not loaded. Register it again."
-        warnings.warn(message, stacklevel=1)
 
 
 def _old_view(storage: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
@@ -71,8 +65,23 @@ def _old_view(storage: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
     return storage.view(offset, shape, strides)
 
 
-def _empty(dtype: np.dtype[Any], reading: Reading, args: Args) -> Any:
-    return NotImplemented if args else Tensor.empty(dtype)
+def _from_lists(dtype: np.dtype[Any], reading: Reading, args: Args) -> Any:
+    """Empty, or as plain pickle saved a storage up to 0.4 and a tensor in 0.1: its numbers."""
+    if len(args) != 1 or type(args[0]) is not list:
+        return NotImplemented if args else Tensor.empty(dtype)
+    shape: list[int] = []
+    items = list(args)
+    while items and all(type(item) is list for item in items) and len(shape) < MAX_DIMENSIONS:
+        shape.append(len(items[0]))
+        if any(len(item) != shape[-1] for item in items):
+            return NotImplemented
+        reading.values.spend(len(items) * shape[-1], "a tensor")
+        items = [number for item in items for number in item]
+    if not all(isinstance(item, int | float) for item in items):
+        return NotImplemented
+    tensor = Tensor.holding(np.array(items, dtype).reshape(shape))
+    reading.storages.append(tensor.storage)
+    return tensor
 
 
 def _tensor_v1(reading: Reading, args: Args) -> Tensor:
@@ -84,13 +93,14 @@ def _tensor_v1(reading: Reading, args: Args) -> Tensor:
     raise damaged("a tensor is in no known form")
 
 
-def _tensor_v2(reading: Reading, args: Args, dtype: Any = None) -> Tensor:
+def _tensor_v2(reading: Reading, args: Args, dtype: Any = None) -> Any:
+    if args and type(args[0]) is Record:  # Its storage is of an unknown kind.
+        return NotImplemented
     if not 6 <= len(args) <= 7 or type(args[0]) is not Tensor:
         raise damaged("a tensor is in no known form")
     offset, shape, strides, requires_grad, hooks, *flags = args[1:]
-    _warn_of(hooks)
     tensor = args[0].view(offset, shape, strides, dtype)
-    tensor.requires_grad = requires_grad is True
+    tensor.requires_grad, tensor.hooks = requires_grad is True, hooks
     if flags and isinstance(flags[0], dict):
         tensor.conjugate = flags[0].get("conj") is True
         tensor.negative = flags[0].get("neg") is True
@@ -105,12 +115,19 @@ def _tensor_v3(reading: Reading, args: Args) -> Any:
 
 
 def _variable(trainable: bool, reading: Reading, args: Args) -> Any:
-    match args[:2]:
+    if len(args) > 3:
+        reading.set_aside(_ATTRIBUTES, args[3])
+    match args:
         case ():
-            return replace(Tensor.empty(np.float32), requires_grad=trainable)
+            return replace(
+                Tensor.empty(np.float32), requires_grad=trainable, is_parameter=trainable
+            )
+        case (Tensor() as data, bool(requires_grad), dict(hooks), *_):
+            data = replace(data, requires_grad=requires_grad, hooks=hooks, is_parameter=trainable)
+            return replace(data, attributes=args[3]) if len(args) > 3 else data
         case (Tensor() | SavedSparse() as data,):
             return replace(data, requires_grad=trainable)
-        case (Tensor() | SavedSparse() as data, bool(requires_grad)):
+        case (Tensor() | SavedSparse() as data, bool(requires_grad), *_):
             return replace(data, requires_grad=requires_grad)
     return NotImplemented
 
@@ -131,8 +148,10 @@ def _from_device(reading: Reading, args: Args) -> Any:
 def _subclass(reading: Reading, args: Args) -> Any:
     """A tensor with Python attributes, or of a subclass, is loaded as the plain tensor."""
     match args:
-        case (Global(name), _, tuple(inner), _) if name in _TENSOR_CALLS:
-            return _TENSOR_CALLS[name](reading, inner)
+        case (Global(name), _, tuple(inner), state) if name in _TENSOR_CALLS:
+            reading.set_aside(_ATTRIBUTES, state)
+            tensor = _TENSOR_CALLS[name](reading, inner)
+            return replace(tensor, attributes=state) if type(tensor) is Tensor else tensor
     return NotImplemented
 
 
@@ -155,7 +174,7 @@ def _quantized(reading: Reading, args: Args) -> Any:
                 "zero_point": zero_point,
                 "axis": args[4][3] if len(args[4]) > 3 else None,
             }
-            return Record("torch.QuantizedTensor", state=state)
+            return Record(QUANTIZED, state=state)
     return NotImplemented
 
 
@@ -172,6 +191,27 @@ def _device(reading: Reading, args: Args) -> Any:
             return kind
         case (str(kind), int(index)) if len(kind) < 100:
             return f"{kind}:{index}"
+    return NotImplemented
+
+
+def _compiled(reading: Reading, args: Args) -> Any:
+    """What ``torch.compile`` wrapped."""
+    return args[0] if args and type(args[0]) is Record else NotImplemented
+
+
+def _compiled_with_state(reading: Reading, record: Record) -> Any:
+    """The same, as some releases pickle it."""
+    match record.state:
+        case {"_modules": {"_orig_mod": Record() as module}}:
+            return module
+    return NotImplemented
+
+
+def _graph_module(reading: Reading, args: Args) -> Any:
+    """What ``torch.fx`` traced: a module's attributes, with its forward as text among them."""
+    match args:
+        case (dict(state), *_):
+            return Record("torch.fx.graph_module.GraphModule", state=state)
     return NotImplemented
 
 
@@ -193,7 +233,8 @@ _TENSOR_CALLS: dict[str, Call] = {
 
 CALLS: dict[str, Call] = {
     **_TENSOR_CALLS,
-    **{name: partial(_empty, dtype) for name, dtype in TENSOR_CLASSES.items()},
+    **{name: partial(_from_lists, dtype) for name, dtype in TENSOR_CLASSES.items()},
+    **{name: partial(_from_lists, dtype) for name, dtype in _classes("Storage").items()},
     "torch._utils._rebuild_parameter": partial(_variable, True),
     "torch._utils._rebuild_parameter_with_state": partial(_variable, True),
     "torch.nn.parameter.Parameter": partial(_variable, True),
@@ -201,6 +242,9 @@ CALLS: dict[str, Call] = {
     "torch._tensor._rebuild_from_type": _subclass,
     "torch._tensor._rebuild_from_type_v2": _subclass,
     "torch.tensor._rebuild_from_type": _subclass,
+    _COMPILED: _compiled,
+    "torch.fx.graph_module.reduce_graph_module": _graph_module,
+    "torch.fx.graph_module.deserialize_graphmodule": _graph_module,
     "torch.Size": _size,
     "torch.device": _device,
     "torch.serialization._get_layout": _first_argument,
@@ -211,3 +255,5 @@ CALLS: dict[str, Call] = {
         for kind in ("int", "double", "bool", "tensor")
     },
 }
+
+FINISHERS = {_COMPILED: _compiled_with_state}

@@ -9,9 +9,9 @@ from ..dtypes import CLASS_DTYPES
 from ..errors import damaged
 from ..limits import MAX_MODULE_NESTING, MAX_NAME_LENGTH, too_deep
 from ..reading import Reading, decode_text
-from ..records import Record, module_record
+from ..records import MEMBER_TABLES, Record, module_record
 from ..tensors import Tensor
-from .zip_archive import ZipArchive
+from .zip_archive import Archive
 
 _JSON_DTYPES = {
     name: CLASS_DTYPES[kind]
@@ -31,14 +31,20 @@ _JSON_DTYPES = {
 _DECLARATION = re.compile(
     r"^class (\w+)\(Module\):$|^  (__parameters__|__buffers__) = \[(.*)\]$", re.MULTILINE
 )
+_NEVER_SAVED = (
+    "the weights that torch.jit.optimize_for_inference gave to MKLDNN, which torch does not save; "
+    "use the model from before that step"
+)
 
 
-def from_json(archive: ZipArchive, reading: Reading) -> Record:
+def from_json(archive: Archive, reading: Reading) -> Record:
     """The first archives describe their modules and tensors in ``model.json``."""
     model = json.loads(reading.admit(archive.read("model.json")))
     entries = model.get("tensors", [])
     storages = {key: archive.storage(key) for key in {entry["data"]["key"] for entry in entries}}
+    reading.storages += storages.values()
     tensors = []
+    members: set[Tensor] = set()
     for entry in entries:
         vector = Tensor.over(storages[entry["data"]["key"]], _JSON_DTYPES[entry["dataType"]])
         shape, strides = ([int(n) for n in entry.get(key, [])] for key in ("dims", "strides"))
@@ -51,10 +57,22 @@ def from_json(archive: ZipArchive, reading: Reading) -> Record:
         for member in entry.get("parameters", []):
             table = buffers if member.get("isBuffer") else parameters
             table[member["name"]] = tensors[int(member.get("tensorId", 0))]
+            members.add(table[member["name"]])
         children = {child["name"]: module(child) for child in entry.get("submodules", [])}
         return module_record("torch.jit.ScriptModule", {}, parameters, buffers, children)
 
-    return module(model["mainModule"])
+    root = module(model["mainModule"])
+    return _with_constants(root, tuple(tensor for tensor in tensors if tensor not in members))
+
+
+def _with_constants(root: Record, constants: Any) -> Record:
+    """The values that the code refers to. In a frozen model, those are all its weights."""
+    if constants != ():
+        is_taken = any(
+            "constants" in names for names in (root.state, *map(root.members, MEMBER_TABLES))
+        )
+        root.state["constants_" if is_taken else "constants"] = constants
+    return root
 
 
 @dataclass
@@ -70,7 +88,7 @@ class _Declared:
         return "__buffers__" not in self.lists or name in self.lists["__buffers__"]
 
 
-def from_pickle(root: Any, archive: ZipArchive, reading: Reading) -> Record:
+def from_pickle(root: Any, constants: Any, archive: Archive, reading: Reading) -> Record:
     """Later archives pickle all attributes alike; only the code says which are weights."""
     classes = _declarations(archive, reading)
     done: dict[Record, Record] = {}
@@ -102,10 +120,10 @@ def from_pickle(root: Any, archive: ZipArchive, reading: Reading) -> Record:
 
     if not is_module(root):
         raise damaged("the TorchScript archive does not hold a module")
-    return module(root, 0)
+    return _with_constants(module(root, 0), constants)
 
 
-def _declarations(archive: ZipArchive, reading: Reading) -> dict[str, _Declared]:
+def _declarations(archive: Archive, reading: Reading) -> dict[str, _Declared]:
     classes = {}
     for path in archive.names:
         if len(path) > MAX_NAME_LENGTH:
@@ -114,7 +132,10 @@ def _declarations(archive: ZipArchive, reading: Reading) -> dict[str, _Declared]
             continue
         package = path.removeprefix("code/").removesuffix(".py").replace("/", ".")
         declared = _Declared()
-        for found in _DECLARATION.finditer(decode_text(reading.admit(archive.read(path)))):
+        code = decode_text(reading.admit(archive.read(path)))
+        if "prim.ConstantMKLDNNTensor(" in code and _NEVER_SAVED not in reading.unread:
+            reading.unread.append(_NEVER_SAVED)
+        for found in _DECLARATION.finditer(code):
             name, kind, listed = found.groups()
             if name:
                 declared = classes[f"{package}.{name}"] = _Declared()

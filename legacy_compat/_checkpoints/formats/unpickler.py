@@ -5,12 +5,13 @@ indices and lengths that a file claims, calls ``__setstate__`` on whatever a fil
 and cannot tell a Python 2 string from the other kinds afterwards.
 """
 
+import codecs
 import io
 import pickletools
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
-from typing import IO, Any, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from ..errors import CheckpointError, damaged
 from ..limits import MAX_NAME_LENGTH
@@ -18,10 +19,12 @@ from ..reading import Reading, decode_text
 from ..records import Global, Record
 from ..source import Source
 from ..tensors import Tensor
-from . import numpy_names, python_names, torch_names
+from . import by_value, numpy_names, omegaconf, python_names, torch_names
 
 # The allow-list. A function returns NotImplemented to leave its call as a record.
-CALLS = python_names.CALLS | numpy_names.CALLS | torch_names.CALLS
+CALLS = python_names.CALLS | numpy_names.CALLS | torch_names.CALLS | by_value.CALLS
+# For the objects that are known only once they have their state.
+_FINISHERS = numpy_names.FINISHERS | torch_names.FINISHERS
 
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _BLOCK_BYTES = 2**12
@@ -33,11 +36,30 @@ _LITERALS = frozenset(
 )
 
 
-def unpickle(source: Source, reading: Reading, resolve: Callable[[Any], Any] | None = None) -> Any:
+def _python2_string(blocks: Any) -> str:
+    """pickletools takes these for ASCII, but they hold the bytes of NumPy's arrays too."""
+    escaped = pickletools.read_stringnl(blocks, decode=False)
+    return codecs.escape_decode(escaped)[0].decode("latin-1")
+
+
+# By its byte, each opcode's name and the reader of its argument.
+_OPCODES: dict[bytes, tuple[str, Callable[[Any], Any] | None]] = {
+    x.code.encode("latin-1"): (x.name, x.arg.reader if x.arg else None) for x in pickletools.opcodes
+} | {b"S": ("STRING", _python2_string)}
+
+
+def unpickle(
+    source: Source,
+    reading: Reading,
+    resolve: Callable[[Any], Any] | None = None,
+    more_calls: Mapping[str, python_names.Call] | None = None,
+) -> Any:
     """Read the next pickle of ``source``. ``resolve`` gives the value of a persistent id."""
     blocks = _Blocks(source)
     try:
-        return _Machine(reading, resolve).run(blocks)
+        return _Machine(reading, resolve, {**CALLS, **more_calls} if more_calls else CALLS).run(
+            blocks
+        )
     except CheckpointError:
         raise
     except (LookupError, TypeError, ValueError) as error:
@@ -70,8 +92,13 @@ class _Blocks:
 
 
 class _Machine:
-    def __init__(self, reading: Reading, resolve: Callable[[Any], Any] | None) -> None:
-        self._reading, self._resolve = reading, resolve
+    def __init__(
+        self,
+        reading: Reading,
+        resolve: Callable[[Any], Any] | None,
+        calls: Mapping[str, python_names.Call],
+    ) -> None:
+        self._reading, self._resolve, self._calls = reading, resolve, calls
         self._stack: list[Any] = []
         self._outer_stacks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
@@ -79,15 +106,18 @@ class _Machine:
 
     def run(self, blocks: _Blocks) -> Any:
         values = self._reading.values
-        for opcode, argument, _ in pickletools.genops(cast(IO[bytes], blocks)):
+        while True:
+            opcode, read_argument = _OPCODES[blocks.read(1)]
+            argument = None if read_argument is None else read_argument(blocks)
             values.left -= 1
             if values.left < 0:
                 values.check(0, "its pickle")
-            if opcode.name in _LITERALS:
+            if opcode in _LITERALS:
                 self._stack.append(argument)
+            elif opcode == "STOP":
+                return self._stack.pop()
             else:
-                self._step(opcode.name, argument)
-        return self._stack.pop()
+                self._step(opcode, argument)
 
     def _step(self, opcode: str, argument: Any) -> None:
         stack = self._stack
@@ -140,7 +170,7 @@ class _Machine:
                 stack.append(self._name(*argument.split(" ", 1)))
             case "STACK_GLOBAL":
                 stack.append(self._name(*self._pop(2)))
-            case "PROTO" | "FRAME" | "STOP" | "READONLY_BUFFER":
+            case "PROTO" | "FRAME" | "READONLY_BUFFER":
                 pass
             case _:
                 self._rare_step(opcode, argument)
@@ -208,12 +238,14 @@ class _Machine:
             raise damaged("the arguments of a call in its pickle are not a tuple")
         if type(function) is not Global:
             return Record("operator.call", (function, args), is_call=True)
-        if function.name in CALLS:
+        if function.name in self._calls:
             # A pickle can pass one long list to any number of calls.
             lengths = (len(arg) for arg in args if isinstance(arg, list | tuple | dict))
             self._reading.values.spend(len(args) + sum(lengths), "its pickle")
-            result = CALLS[function.name](self._reading, args)
+            result = self._calls[function.name](self._reading, args)
             if result is not NotImplemented:
+                if function.name in ("collections.defaultdict", "torch.Size") and result != ():
+                    self._reading.originals[id(result)] = result, Record(function.name, args)
                 return result
         return Record(function.name, args, is_call=is_call)
 
@@ -244,15 +276,19 @@ class _Machine:
         elif type(target) is Record:
             target.state = state
             return self._finish(target)
-        elif type(target) is not OrderedDict:  # A state dict's is `_metadata`, version numbers.
+        elif type(target) is OrderedDict:  # A state dict's is `_metadata`, version numbers.
+            self._reading.originals[id(target)] = target, Record("OrderedDict", state=state)
+        else:
             raise damaged(f"its pickle sets the state of a {type(target).__name__}")
         return target
 
     def _finish(self, record: Record) -> Any:
-        """Replace the record of a NumPy object, which is known only once it has its state."""
-        if record.name not in numpy_names.FINISHERS:
+        """Replace a record, such as a NumPy array's, by what its state shows it to be."""
+        if record.name in omegaconf.CONTAINERS:
+            self._reading.configs.append(record)
+        if record.name not in _FINISHERS:
             return record
-        value = numpy_names.FINISHERS[record.name](self._reading, record)
+        value = _FINISHERS[record.name](self._reading, record)
         if value is NotImplemented:
             return record
         if record in self._memo_indices:

@@ -2,13 +2,29 @@
 
 import zipfile
 import zlib
+from typing import Protocol
 
-from ..errors import CheckpointError, damaged, truncated
+from ..errors import CheckpointError, damaged, listed, truncated
 from ..reading import Reading
 from ..source import Source
 from ..storage import Storage
 
+DISTRIBUTED_ADVICE = (
+    "Join its folder with "
+    "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER OUT.pt`."
+)
 _LOCAL_HEADER = "<4s22xHH"
+_END_SIGNATURE, _END_BYTES = b"PK\x05\x06", 22
+
+
+class Archive(Protocol):
+    """The members of a checkpoint, zipped or not."""
+
+    @property
+    def names(self) -> list[str]: ...
+    def __contains__(self, name: str) -> bool: ...
+    def read(self, name: str) -> bytes: ...
+    def storage(self, name: str) -> Storage: ...
 
 
 class ZipArchive:
@@ -21,8 +37,13 @@ class ZipArchive:
         except zipfile.BadZipFile as error:
             raise truncated("the directory that ends a zip file is missing or damaged") from error
         self.full_names = self._zip.namelist()
-        main = [name for name in self.full_names if _is_main(name)]
-        folder = min(main, key=len, default="").rpartition("/")[0]
+        self._require_one_archive()
+        folders = sorted({name.rpartition("/")[0] for name in self.full_names if _is_main(name)})
+        if len(folders) > 1 and folders[0]:
+            raise CheckpointError(
+                f"this zip archive holds several checkpoints: {listed(folders)}. Unpack it first."
+            )
+        folder = folders[0] if folders else ""
         prefix = folder and f"{folder}/"
         self._members = {
             member.filename.removeprefix(prefix): member
@@ -32,6 +53,23 @@ class ZipArchive:
         self._is_big_endian = False
         if "byteorder" in self:
             self._is_big_endian = self.read("byteorder") == b"big"
+
+    def _require_one_archive(self) -> None:
+        """A zip file is read from its end, so of several in a row the last would pass for all."""
+        first = min((member.header_offset for member in self._zip.infolist()), default=0)
+        tail = self._bytes_before(self._source.size)
+        after = tail[tail.rfind(_END_SIGNATURE) + _END_BYTES + len(self._zip.comment) :]
+        if _END_SIGNATURE in self._bytes_before(first) or after.startswith(b"\x80"):
+            raise CheckpointError(
+                "this file holds several archives in a row. If it came from several calls of "
+                "torch.save on one open file, save each object to a file of its own. If it is a "
+                f".distcp file, it is a shard of a distributed checkpoint. {DISTRIBUTED_ADVICE}"
+            )
+
+    def _bytes_before(self, end: int) -> bytes:
+        """As many as the last record of an archive can take."""
+        size = min(max(end, 0), 2**16 + _END_BYTES)
+        return self._source.part(max(end, 0) - size, size).read(size)
 
     def __contains__(self, name: str) -> bool:
         return name in self._members

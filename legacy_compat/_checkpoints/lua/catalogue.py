@@ -9,10 +9,11 @@ import numpy as np
 import nnfront as nn
 
 from ..tensors import Tensor
-from . import layers, tables
+from . import graph, layers, tables
 from .fields import Fields, Unsupported, from_zero
 
-BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+BUFFERS = (*_STATISTICS, "connTable")
 TENSORS = ("weight", "bias", *BUFFERS)
 
 
@@ -57,6 +58,52 @@ def _convolution(cls: type[nn.Module], axes: str, f: Fields, transposed: bool = 
         weight=f.tensor("weight").reshaped((*planes, *kernel_size)),
         bias=f.optional_tensor("bias"),
     )
+
+
+def _convolution_map(f: Fields) -> _Layer:
+    weight, bias, saved = f.tensor("weight"), f.tensor("bias"), f.tensor("connTable")
+    f.reading.bytes.spend(8 * saved.nbytes, "its network")
+    planes, table = (f["nInputPlane"], bias.size), saved.read()
+    fits = len(weight.shape) == 3 and table.shape == (weight.shape[0], 2)
+    if not fits or not np.all((table >= 1) & (table <= planes)):
+        raise Unsupported("its table of connections does not fit its weights")
+    return _layer(
+        layers.ConvolutionMap,
+        in_channels=planes[0],
+        stride=f.each("d", "HW"),
+        weight=weight,
+        bias=bias,
+        connTable=Tensor.holding(table.astype(np.int32)),
+    )
+
+
+def _subsampling(f: Fields) -> _Layer:
+    tensors = {name: f.tensor(name) for name in ("weight", "bias")}
+    window = {"kernel_size": f.each("k", "HW"), "stride": f.each("d", "HW")}
+    return _layer(layers.SubSampling, **window, **tensors)
+
+
+def _lookup_table(f: Fields) -> _Layer:
+    padding = f.get("paddingValue", 0)
+    return _layer(
+        layers.LookupTable,
+        padding_idx=padding - 1 if padding > 0 else None,
+        max_norm=f.get("maxNorm"),
+        norm_type=f.get("normType", 2),
+        scale_grad_by_freq=f.get("shouldScaleGradByFreq", False),
+        weight=f.tensor("weight"),
+    )
+
+
+def _square_root(f: Fields) -> _Layer:
+    # Only the CUDA kernel adds eps.
+    is_cuda = type(kind := f.all.get("_type")) is str and "Cuda" in kind
+    return _layer(layers.Sqrt, eps=f.get("eps", 0) if is_cuda else 0)
+
+
+def _graph(f: Fields) -> _Layer:
+    steps = tuple(map(tuple, graph.steps_of(f)))
+    return _layer(tables.Graph, steps=steps, nInputs=f.get("nInputs"))
 
 
 def _window(axes: str, f: Fields) -> dict[str, Any]:
@@ -113,7 +160,7 @@ def _instance_norm(f: Fields) -> _Layer:
         affine="weight" in f,
         weight=f.optional_tensor("weight"),
         bias=f.optional_tensor("bias"),
-        **dict.fromkeys(BUFFERS),
+        **dict.fromkeys(_STATISTICS),
     )
 
 
@@ -194,6 +241,7 @@ LAYERS: dict[str, Callable[[Fields], _Layer]] = {
     # Containers and tables
     "Sequential": _plain(nn.Sequential),
     "DataParallelTable": _plain(nn.Sequential),
+    "gModule": _graph,
     "ConcatTable": _plain(tables.ConcatTable),
     "ParallelTable": _plain(tables.ParallelTable),
     "Concat": lambda f: _layer(tables.Concat, dim=f.index("dimension")),
@@ -214,6 +262,9 @@ LAYERS: dict[str, Callable[[Fields], _Layer]] = {
     "SpatialDilatedConvolution": partial(_convolution, nn.Conv2d, "HW"),
     "SpatialFullConvolution": partial(_convolution, nn.ConvTranspose2d, "HW", transposed=True),
     "VolumetricConvolution": partial(_convolution, nn.Conv3d, "THW"),
+    "SpatialConvolutionMap": _convolution_map,
+    "SpatialSubSampling": _subsampling,
+    "LookupTable": _lookup_table,
     # Normalization
     "BatchNormalization": partial(_batch_norm, nn.BatchNorm1d),
     "SpatialBatchNormalization": partial(_batch_norm, nn.BatchNorm2d),
@@ -228,6 +279,7 @@ LAYERS: dict[str, Callable[[Fields], _Layer]] = {
     "SpatialDilatedMaxPooling": partial(_max_pool, nn.MaxPool2d, "HW"),
     "VolumetricMaxPooling": partial(_max_pool, nn.MaxPool3d, "THW"),
     "SpatialAveragePooling": _average_pool,
+    "SpatialLPPooling": _plain(nn.Sequential),
     "SpatialAdaptiveMaxPooling": lambda f: _layer(
         nn.AdaptiveMaxPool2d, output_size=f.each("", "HW")
     ),
@@ -273,6 +325,10 @@ LAYERS: dict[str, Callable[[Fields], _Layer]] = {
     ),
     "Transpose": _transpose,
     "Narrow": _narrow,
+    "Select": lambda f: _layer(layers.Select, dim=f.index("dimension"), index=f.index("index")),
+    "Abs": _plain(layers.Abs),
+    "Square": _plain(layers.Square),
+    "Sqrt": _square_root,
     "Sum": _sum,
     "Mean": partial(_sum, average=True),
     "MulConstant": _renaming(layers.ScaleShift, scale="constant_scalar"),

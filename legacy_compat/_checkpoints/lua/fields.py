@@ -2,10 +2,17 @@
 
 from typing import Any
 
-from ..limits import MAX_DIMENSIONS
+from ..limits import MAX_DIMENSIONS, MAX_MODULE_NESTING, Allowance
 from ..reading import Reading
 from ..records import Record
 from ..tensors import Tensor
+
+_PACKAGES = ("nn", "cudnn", "inn")
+# The layers whose output may be, or be a view of, their input.
+_VIEWS = (
+    *("Identity", "Contiguous", "View", "Reshape", "Transpose", "Narrow", "Select"),
+    *("SplitTable", "SelectTable", "FlattenTable"),
+)
 
 
 class Unsupported(Exception):
@@ -14,17 +21,17 @@ class Unsupported(Exception):
 
 class Fields:
     def __init__(self, record: Record, reading: Reading) -> None:
-        self._fields, self.reading = record.attributes, reading
+        self.all, self.reading = record.attributes, reading
         self.is_cudnn = record.name.startswith("cudnn.")
 
     def __contains__(self, name: str) -> bool:
-        return name in self._fields
+        return name in self.all
 
     def __getitem__(self, name: str) -> Any:
         return self._typed(name, (int, float))
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self._fields else default
+        return self[name] if name in self.all else default
 
     def each(self, prefix: str, axes: str, default: Any = None) -> tuple[Any, ...]:
         """Such as ``(kH, kW)``."""
@@ -52,10 +59,45 @@ class Fields:
         return table
 
     def _typed(self, name: str, kinds: Any) -> Any:
-        if not isinstance(self._fields.get(name), kinds):
+        if not isinstance(self.all.get(name), kinds):
             raise Unsupported(f"its field {name} is missing or of the wrong kind")
-        return self._fields[name]
+        return self.all[name]
 
 
 def from_zero(index: int) -> int:
     return index - 1 if index > 0 else index
+
+
+def kind_of(layer: Any) -> str | None:
+    """The name of a layer of Lua's own packages."""
+    package, _, kind = layer.name.partition(".") if type(layer) is Record else ("", "", "")
+    return kind if package in _PACKAGES else None
+
+
+def _members(container: Record) -> list[Any]:
+    members = container.attributes.get("modules")
+    return members if isinstance(members, list) else []
+
+
+def starts_in_place(layer: Any) -> bool:
+    """Whether a layer overwrites its input."""
+    for _ in range(MAX_MODULE_NESTING):
+        if type(layer) is not Record:
+            break
+        if kind_of(layer) != "Sequential" or not _members(layer):
+            return layer.attributes.get("inplace") is True
+        layer = _members(layer)[0]
+    return False
+
+
+def shares_memory(layer: Any, values: Allowance, depth: int = 0) -> bool:
+    """Whether Lua may have given a layer's output the memory of its input."""
+    values.spend(1, "its network")
+    if type(layer) is not Record or depth > MAX_MODULE_NESTING:
+        return False
+    members = (shares_memory(member, values, depth + 1) for member in _members(layer))
+    if kind_of(layer) == "Sequential":
+        return all(members)
+    if kind_of(layer) in ("ConcatTable", "ParallelTable"):
+        return any(members)
+    return kind_of(layer) in _VIEWS or layer.attributes.get("inplace") is True

@@ -103,6 +103,17 @@ class Narrow(LuaLayer):
         return jax.lax.slice_in_dim(jnp.asarray(input), self.start, end, axis=self.dim)
 
 
+class Select(LuaLayer):
+    """Picks one slice along ``dim``."""
+
+    def __init__(self, dim: int, index: int) -> None:
+        super().__init__()
+        self.dim, self.index = dim, index
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        return jax.lax.index_in_dim(jnp.asarray(input), self.index, self.dim, keepdims=False)
+
+
 class Padding(LuaLayer):
     """Adds ``pad`` slices of ``value`` at the end of ``dim``, or if negative, at its start."""
 
@@ -162,6 +173,92 @@ class ScaleShift(LuaLayer):
         return jnp.asarray(input) * self.scale + self.shift
 
 
+class Abs(LuaLayer):
+    """The absolute value."""
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        return jnp.abs(input)
+
+
+class Square(LuaLayer):
+    """Squares each element."""
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        return jnp.square(input)
+
+
+class Sqrt(LuaLayer):
+    """The root of each element plus ``eps``. Where that is zero, so is the gradient."""
+
+    def __init__(self, eps: float = 0) -> None:
+        super().__init__()
+        self.eps = eps
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        shifted = jnp.asarray(input) + self.eps
+        is_zero = shifted == 0
+        return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, shifted)))
+
+
+class LookupTable(LuaLayer):
+    """An embedding whose indices count from 1, and may be floats."""
+
+    def __init__(
+        self,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2,
+        scale_grad_by_freq: bool = False,
+    ) -> None:
+        super().__init__()
+        self.padding_idx, self.max_norm = padding_idx, max_norm
+        self.norm_type, self.scale_grad_by_freq = norm_type, scale_grad_by_freq
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        rows = jnp.asarray(input).astype(int) - 1
+        settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
+        return F.embedding(rows, self.weight, *settings)
+
+
+class SubSampling(LuaLayer):
+    """Sums each window, then scales and shifts each channel."""
+
+    def __init__(self, kernel_size: tuple[int, int], stride: tuple[int, int]) -> None:
+        super().__init__()
+        self.kernel_size, self.stride = kernel_size, stride
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        _require_channels(self, input, len(self.weight))
+        sums = F.avg_pool2d(input, self.kernel_size, self.stride, divisor_override=1)
+        scaled: jax.Array = sums * self.weight[:, None, None] + self.bias[:, None, None]
+        return scaled
+
+
+class ConvolutionMap(LuaLayer):
+    """A convolution with one kernel for each row of ``connTable``: an input and an output plane."""
+
+    def __init__(self, in_channels: int, stride: tuple[int, int]) -> None:
+        super().__init__()
+        self.in_channels, self.stride = in_channels, stride
+
+    def forward(self, input: jax.Array) -> jax.Array:
+        _require_channels(self, input, self.in_channels)
+        sources, targets = self.connTable.value.T - 1
+        planes = jnp.asarray(input)[..., sources, :, :]
+        each = F.conv2d(planes, self.weight[:, None], None, self.stride, groups=len(sources))
+        shape = (*each.shape[:-3], len(self.bias), *each.shape[-2:])
+        biases = jnp.broadcast_to(self.bias[:, None, None], shape).astype(each.dtype)
+        return biases.at[..., targets, :, :].add(each)
+
+
+def _require_channels(layer: LuaLayer, input: jax.Array, channels: int) -> None:
+    if input.ndim not in (3, 4) or input.shape[-3] != channels:
+        raise ValueError(
+            f"{type(layer).__name__} takes images of {channels} channels, "
+            f"but got shape {input.shape}"
+        )
+
+
 class Normalize(LuaLayer):
     """Scales each vector to a ``p``-norm of 1. ``eps`` goes under the root."""
 
@@ -172,7 +269,7 @@ class Normalize(LuaLayer):
     def forward(self, input: jax.Array) -> jax.Array:
         magnitudes = jnp.abs(input)
         if math.isinf(self.p):
-            return input / (magnitudes.max(-1, keepdims=True) + self.eps)
+            return input / (nn.ops.largest(magnitudes, -1, keepdims=True) + self.eps)
         return input / ((magnitudes**self.p).sum(-1, keepdims=True) + self.eps) ** (1 / self.p)
 
 

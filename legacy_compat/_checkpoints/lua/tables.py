@@ -120,6 +120,40 @@ class FlattenTable(LuaLayer):
         return jax.tree.leaves(input)
 
 
+class Graph(LuaLayer):
+    """nngraph's ``gModule``. With several inputs or outputs, it takes or gives a list.
+
+    Each step has the name of its layer, the earlier steps that feed it, the item that it picks
+    from a list, and the earlier results that it overwrites.
+    """
+
+    def __init__(self, steps: tuple[tuple[Any, ...], ...], nInputs: int | None = None) -> None:
+        super().__init__()
+        self.steps, self.nInputs = steps, nInputs
+
+    def forward(self, input: Any) -> Any:
+        if self.nInputs is not None and self.nInputs > 1:
+            _require_list(self, input, self.nInputs)
+            if len(input) != self.nInputs:
+                raise ValueError(f"Graph takes {self.nInputs} inputs, but got {len(input)}")
+        results: list[Any] = []
+        for layer, sources, item, overwrites in self.steps:
+            given = [results[source] for source in sources] or [input]
+            result = given[0] if len(given) == 1 else given
+            if item is not None:
+                _require_list(self, result, item + 1)
+                result = result[item]
+            elif layer is not None:
+                result = getattr(self, layer)(result)
+            for position in overwrites:
+                results[position] = result
+            results.append(result)
+        return results[-1]
+
+    def extra_repr(self) -> str:
+        return f"{len(self.steps)} nodes"
+
+
 def _require_list(layer: LuaLayer, input: Any, length: int) -> None:
     if not isinstance(input, list | tuple) or len(input) < length:
         found = len(input) if isinstance(input, list | tuple) else f"a {type(input).__name__}"

@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import CheckpointError
-from ..limits import MAX_MODULE_NESTING
-from ..reading import Reading
-from ..records import Record, module_record
+from ..reading import LUA_SCRATCH, Reading
+from ..records import Global, Record, module_record
 from ..tensors import Tensor
 from .catalogue import BUFFERS, LAYERS, TENSORS
-from .fields import Fields, Unsupported
+from .fields import Fields, Unsupported, kind_of, starts_in_place
+from .graph import layers_of
 
-_PACKAGES = ("nn", "cudnn", "inn")
 _BRANCHING = ("ConcatTable", "Concat", "DepthConcat")
 
 
@@ -20,27 +19,25 @@ def translate(records: list[Record], reading: Reading) -> None:
     translated = [(record, _module(record, reading)) for record in records if _is_layer(record)]
     # Only now, since translating a container looks at the Lua fields of its children.
     for record, module in translated:
+        reading.set_aside(LUA_SCRATCH, record.state)
         record.state, record.layer, record.obstacle = module.state, module.layer, module.obstacle
-
-
-def _kind(record: Record) -> str | None:
-    package, _, kind = record.name.partition(".")
-    return kind if package in _PACKAGES else None
 
 
 def _is_layer(record: Record) -> bool:
     fields = record.attributes
-    if _kind(record) is not None:
+    if kind_of(record) is not None:
         return isinstance(record.state, dict)
     return "output" in fields and "gradInput" in fields
 
 
 def _children(record: Record) -> list[Any]:
+    if kind_of(record) == "gModule" and (layers := layers_of(record.attributes)):
+        return layers
     children = record.attributes.get("modules")
     if not isinstance(children, list):
         return []
     # The others are its replicas.
-    return children[:1] if _kind(record) == "DataParallelTable" else children
+    return children[:1] if kind_of(record) == "DataParallelTable" else children
 
 
 def _module(record: Record, reading: Reading) -> Record:
@@ -51,12 +48,15 @@ def _module(record: Record, reading: Reading) -> Record:
     tensors: dict[str, Tensor | None] = {
         name: settings.pop(name) for name in TENSORS if type(fields.get(name)) is Tensor
     }
-    if _kind(record) in LAYERS:
+    if kind_of(record) in LAYERS:
         try:
             _check_behaviour(record)
-            cls, settings, tensors = LAYERS[str(_kind(record))](Fields(record, reading))
+            cls, settings, tensors = LAYERS[str(kind_of(record))](Fields(record, reading))
         except (Unsupported, CheckpointError, TypeError, ValueError, ArithmeticError) as error:
             obstacle = str(error)
+    # These may have changed or stopped the gradient, as a backward hook does.
+    if own := [name for name in ("updateGradInput", "backward") if name in fields]:
+        settings["_backward_hooks"] = {name: Global(f"{record.name}.{name}") for name in own}
     # Lua has no flag for freezing: the idiom is to give the layer an empty accGradParameters.
     trainable = "accGradParameters" not in fields
     module = module_record(
@@ -75,18 +75,9 @@ def _module(record: Record, reading: Reading) -> Record:
 
 
 def _check_behaviour(record: Record) -> None:
-    if "updateOutput" in record.attributes:
-        raise Unsupported("it was given an updateOutput function of its own")
+    for method in ("updateOutput", "forward"):
+        if method in record.attributes:
+            raise Unsupported(f"it was given its own {method} function")
     branches = _children(record)
-    if _kind(record) in _BRANCHING and len(branches) > 1 and any(map(_starts_in_place, branches)):
+    if kind_of(record) in _BRANCHING and len(branches) > 1 and any(map(starts_in_place, branches)):
         raise Unsupported("one branch changes, in place, the input that the others share")
-
-
-def _starts_in_place(layer: Any) -> bool:
-    for _ in range(MAX_MODULE_NESTING):
-        if type(layer) is not Record:
-            break
-        if _kind(layer) != "Sequential" or not _children(layer):
-            return layer.attributes.get("inplace") is True
-        layer = _children(layer)[0]
-    return False

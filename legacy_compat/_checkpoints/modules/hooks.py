@@ -1,22 +1,18 @@
 """Pickled hooks. torch's own become ours; any other is the user's to port, and is never lost."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import nnfront as nn
-from nnfront.utils._computed import attach
+from nnfront._cells.hooks import add_hook
+from nnfront.utils._pruning import attach_pruning
 from nnfront.utils._spectral_norm import attach_spectral_norm
 from nnfront.utils._weight_norm import attach_weight_norm
 
 from ..errors import damaged, printable
 from ..limits import Recursion
-from ..records import Global, Record
-from .saved import SavedModule
-
-if TYPE_CHECKING:
-    from ..building import Builder
+from ..records import Global, Record, SavedModule, ValueBuilder
 
 _FORWARD = {
     "_forward_pre_hooks": "register_forward_pre_hook",
@@ -55,16 +51,8 @@ KNOWN_HOOKS = frozenset({_WEIGHT_NORM, _SPECTRAL_NORM, _WRAPPER, *_PRUNING, *_SP
 
 
 @dataclass(frozen=True)
-class _Pruned:
-    name: str
-
-    def __call__(self, module: nn.Module) -> Any:
-        return getattr(module, f"{self.name}_orig") * getattr(module, f"{self.name}_mask")
-
-
-@dataclass(frozen=True)
-class _Missing:
-    """Stands in for a forward hook, which may have changed what its module computed."""
+class Refusal:
+    """A hook that raises, at the point where going on might differ from the saved model."""
 
     message: str
 
@@ -72,26 +60,43 @@ class _Missing:
         raise NotImplementedError(self.message)
 
 
-def restore(module: nn.Module, saved: SavedModule, builder: "Builder") -> Recursion[None]:
+def restore(module: nn.Module, saved: SavedModule, builder: ValueBuilder) -> Recursion[None]:
     for table, key, hook in _saved_hooks(saved):
         builder.values.spend(1, "its hooks")
-        name = hook.name if isinstance(hook, Record | Global) else type(hook).__name__
+        name = _name_of(hook)
         register = getattr(module, _REGISTRARS[table])
         if name in builder.classes:
             if builder.classes[name] is not None:
                 options = _options(saved, key) if table in _FORWARD else {}
                 register((yield builder.value(hook)), **options)
         elif name not in _SPECTRAL_HELPERS and not _reparametrize(module, hook):
-            message = printable(
-                f"{saved.name} was saved with the hook {name}, and code is never loaded from a "
-                f'checkpoint. Pass classes={{"{name}": your_hook}} to legacy_compat.load, '
-                "or None in place of your_hook to go without it.",
-                4000,
-            )
-            if table in _FORWARD:
-                register(_Missing(message))
-            else:
-                warnings.warn(message, stacklevel=1)
+            register(_missing(saved.name, name))
+
+
+def restore_on_parameter(
+    parameter: nn.Parameter, hooks: Any, owner: str, builder: ValueBuilder
+) -> Recursion[None]:
+    # Not register_hook, which refuses a frozen parameter: it may be unfrozen later.
+    for hook in hooks.values() if isinstance(hooks, dict) else ():
+        builder.values.spend(1, "its hooks")
+        name = _name_of(hook)
+        if name not in builder.classes:
+            add_hook(parameter, "_hooks", _missing(owner, name))
+        elif builder.classes[name] is not None:
+            add_hook(parameter, "_hooks", (yield builder.value(hook)))
+
+
+def _name_of(hook: Any) -> str:
+    return hook.name if isinstance(hook, Record | Global) else type(hook).__name__
+
+
+def _missing(owner: str, name: str) -> Refusal:
+    message = (
+        f"{owner} was saved with the hook {name}, and code is never loaded from a checkpoint. "
+        f'Pass classes={{"{name}": your_hook}} to legacy_compat.load, or None in place of '
+        "your_hook to go without it."
+    )
+    return Refusal(printable(message, 4000))
 
 
 def _saved_hooks(saved: SavedModule) -> Iterator[tuple[str, Any, Any]]:
@@ -121,7 +126,7 @@ def _reparametrize(module: nn.Module, hook: Any) -> bool:
         ):
             attach_spectral_norm(module, name, rounds, eps, dim)
         case {"_tensor_name": str(name)} if hook.name in _PRUNING:
-            attach(module, name, _Pruned(name))
+            attach_pruning(module, name)
         case _:
             return False
     return True

@@ -12,7 +12,7 @@ import numpy as np
 import nnfront as nn
 
 from ..limits import MAX_DIMENSIONS
-from .saved import SavedModule
+from ..records import SavedModule
 
 # Arguments that shape a layer's weights and are not kept.
 _NOT_KEPT = frozenset({"device", "dtype", "bias", "_weight", "_freeze"})

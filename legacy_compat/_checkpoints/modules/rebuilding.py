@@ -1,7 +1,7 @@
 """Makes a working module of a pickled one: its members, attributes, ties and hooks."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,15 +11,12 @@ import nnfront as nn
 from ..errors import CheckpointError, damaged
 from ..limits import Recursion
 from ..placeholders import ModulePlaceholder, can_be_attribute
-from ..records import Record
+from ..records import Record, SavedModule, ValueBuilder
+from ..searching import is_tensor
 from ..tensors import Tensor
-from ..walking import is_tensor
-from . import hooks, layers
+from . import hooks, layers, overlaps
 from .names import layer_class
-from .saved import SavedModule, SavedModules
-
-if TYPE_CHECKING:
-    from ..building import Builder
+from .saved import SavedModules
 
 # The rest of what torch's Module sets on itself.
 _BOOKKEEPING = frozenset({"training", "_non_persistent_buffers_set", "_compiled_call_impl"})
@@ -27,16 +24,21 @@ _OUR_BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
 class ModuleBuilder:
-    def __init__(self, builder: "Builder") -> None:
+    def __init__(self, builder: ValueBuilder) -> None:
         self._builder = builder
         self._saved = SavedModules(builder.values)
         self._cells: dict[object, nn.Parameter | nn.Buffer] = {}
         self._cell_of_node: dict[Tensor, nn.Parameter | nn.Buffer] = {}
+        self._members: list[overlaps.Member] = []
         self._unfinished = 0
 
     def alias(self, tensor: Tensor) -> nn.Parameter | nn.Buffer | None:
         """The cell for a member that a module also keeps elsewhere, such as in a list."""
         return self._cell_of_node.get(tensor) if self._unfinished else None
+
+    def guard_overlaps(self) -> None:
+        """To be called once all modules are built."""
+        overlaps.guard(self._members, self._builder.values)
 
     def build(self, record: Record) -> Recursion[nn.Module]:
         saved = _without_odd_members(self._saved.open(record))
@@ -75,16 +77,17 @@ class ModuleBuilder:
     def _add_members(self, module: nn.Module, saved: SavedModule) -> Recursion[None]:
         try:
             for name, node in saved.parameters.items():
-                module.register_parameter(name, self._cell(nn.Parameter, node, saved, name))
+                parameter = yield from self._cell(nn.Parameter, node, saved, name)
+                module.register_parameter(name, parameter)
             for name, node in saved.buffers.items():
-                buffer = self._cell(nn.Buffer, node, saved, name)
+                buffer = yield from self._cell(nn.Buffer, node, saved, name)
                 module.register_buffer(name, buffer, saved.is_persistent(name))
             for name, node in saved.children.items():
                 module.add_module(name, (yield self._builder.value(node)))
         except KeyError as error:
             raise CheckpointError(f"{saved.name} cannot be rebuilt: {error.args[0]}") from error
 
-    def _cell(self, kind: Any, node: Any, saved: SavedModule, name: str) -> Any:
+    def _cell(self, kind: Any, node: Any, saved: SavedModule, name: str) -> Recursion[Any]:
         if node is None:
             return None
         if not is_tensor(node):
@@ -92,16 +95,23 @@ class ModuleBuilder:
         trainable = getattr(node, "requires_grad", False) and kind is nn.Parameter
         # Distinct tensors over the same memory are tied as surely as one tensor used twice.
         key = (kind, trainable, node.identity if type(node) is Tensor else id(node))
+        owner = f"{name} of a {saved.name}"
         if key not in self._cells:
             array = self._builder.dense(node)
             trainable = trainable and jnp.issubdtype(array.dtype, np.inexact)
             try:
                 self._cells[key] = kind(array, trainable) if kind is nn.Parameter else kind(array)
             except OverflowError as error:
-                raise CheckpointError(f"{name} of a {saved.name}: {error}") from error
+                raise CheckpointError(f"{owner}: {error}") from error
+            if type(node) is Tensor:
+                self._members.append(overlaps.Member(node, self._cells[key], owner))
+        cell = self._cells[key]
         if type(node) is Tensor:
-            self._cell_of_node[node] = self._cells[key]
-        return self._cells[key]
+            is_new = node not in self._cell_of_node
+            self._cell_of_node[node] = cell
+            if is_new and isinstance(cell, nn.Parameter):
+                yield from hooks.restore_on_parameter(cell, node.hooks, owner, self._builder)
+        return cell
 
     def _add_attributes(
         self, module: nn.Module, saved: SavedModule, attributes: dict[Any, Any]

@@ -1,30 +1,13 @@
 """A pickled module taken apart, with its tensors still in their file."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ..errors import CheckpointError, damaged
 from ..limits import MAX_MODULE_NESTING, Allowance, too_deep
-from ..records import MEMBER_TABLES, Record, module_record
+from ..records import MEMBER_TABLES, Record, SavedModule, module_record
 from .upgrades import upgrade
 
 _KEY_CHARACTERS_PER_VALUE = 64
-
-
-@dataclass
-class SavedModule:
-    """``obstacle`` says why our class of this name would not compute what it did."""
-
-    name: str
-    attributes: dict[Any, Any]
-    parameters: dict[str, Any]
-    buffers: dict[str, Any]
-    children: dict[str, Any]
-    obstacle: str | None
-
-    def is_persistent(self, buffer: str) -> bool:
-        transient = self.attributes.get("_non_persistent_buffers_set")
-        return not (isinstance(transient, set) and buffer in transient)
 
 
 class SavedModules:
@@ -84,7 +67,8 @@ class SavedModules:
                 if type(child) is not Record:
                     raise damaged(f"the child {name} of a {record.name} is not a module")
                 # A class with a __getstate__ of its own, as torch's quantized layers have.
-                children[name] = module_record(child.name, {"state": child.state})
+                kept = {"state": child.state} | ({"args": child.args} if child.args else {})
+                children[name] = module_record(child.name, kept)
         saved = SavedModule(record.name, attributes, parameters, buffers, children, record.obstacle)
         upgrade(saved)
         return saved

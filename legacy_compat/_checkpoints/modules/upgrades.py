@@ -4,22 +4,18 @@ An attribute that is simply missing needs nothing here if its default today is i
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..limits import MAX_DIMENSIONS
-from ..records import Global
+from ..records import Global, SavedModule
 from ..tensors import Tensor
 from .names import LAYER_NAMES
-
-if TYPE_CHECKING:
-    from .saved import SavedModule
 
 RUNNING_STATISTICS = ("running_mean", "running_var")
 
 
-def _batch_norm(saved: "SavedModule") -> None:
+def _batch_norm(saved: SavedModule) -> None:
     if saved.buffers.get("running_mean") is not None:
         saved.buffers.setdefault("num_batches_tracked", Tensor.holding(np.array(0, np.int64)))
     for name in (*RUNNING_STATISTICS, "num_batches_tracked"):
@@ -27,7 +23,7 @@ def _batch_norm(saved: "SavedModule") -> None:
         saved.buffers.setdefault(name, saved.parameters.pop(name, None))
 
 
-def _instance_norm(saved: "SavedModule") -> None:
+def _instance_norm(saved: SavedModule) -> None:
     """Before 0.4 it kept running statistics, but used them only on request."""
     attributes = saved.attributes
     if "track_running_stats" not in attributes:
@@ -37,7 +33,7 @@ def _instance_norm(saved: "SavedModule") -> None:
     _batch_norm(saved)
 
 
-def _upsample(saved: "SavedModule") -> None:
+def _upsample(saved: SavedModule) -> None:
     attributes = saved.attributes
     if attributes.get("mode") in ("linear", "bilinear", "trilinear"):
         attributes.setdefault("align_corners", True)
@@ -46,7 +42,7 @@ def _upsample(saved: "SavedModule") -> None:
         attributes.setdefault("recompute_scale_factor", True)
 
 
-def _convolution(saved: "SavedModule") -> None:
+def _convolution(saved: SavedModule) -> None:
     """Until 1.5, circular padding was shared between two sides and other modes were ignored."""
     attributes = saved.attributes
     if {"_padding_repeated_twice", "_reversed_padding_repeated_twice"} & attributes.keys():
@@ -60,7 +56,7 @@ def _convolution(saved: "SavedModule") -> None:
         saved.obstacle = "its circular padding is uneven, as only torch 1.1 to 1.4 had it"
 
 
-def _loss(saved: "SavedModule") -> None:
+def _loss(saved: SavedModule) -> None:
     attributes = saved.attributes
     average, reduce = attributes.pop("size_average", True), attributes.pop("reduce", True)
     attributes.setdefault("reduction", "none" if not reduce else "mean" if average else "sum")
@@ -70,13 +66,13 @@ def _loss(saved: "SavedModule") -> None:
         saved.buffers["weight"] = attributes.pop("weight")
 
 
-def _rnn(saved: "SavedModule") -> None:
+def _rnn(saved: SavedModule) -> None:
     saved.attributes.setdefault("proj_size", 0)
     if saved.attributes.get("mode") == "RNN_RELU":
         saved.attributes["nonlinearity"] = "relu"
 
 
-def _attention(saved: "SavedModule") -> None:
+def _attention(saved: SavedModule) -> None:
     for name in ("kdim", "vdim"):
         saved.attributes.setdefault(name, saved.attributes.get("embed_dim"))
     saved.attributes.setdefault("_qkv_same_embed_dim", True)
@@ -85,38 +81,38 @@ def _attention(saved: "SavedModule") -> None:
         saved.parameters.setdefault(name, None)
 
 
-def _transformer_layer(saved: "SavedModule") -> None:
+def _transformer_layer(saved: SavedModule) -> None:
     saved.attributes.setdefault("norm_first", False)
     if "activation" not in saved.children:
         saved.attributes.setdefault("activation", Global("torch.nn.functional.relu"))
 
 
-def _transformer(saved: "SavedModule") -> None:
+def _transformer(saved: SavedModule) -> None:
     saved.attributes.setdefault("batch_first", False)
 
 
-def _encoder(saved: "SavedModule") -> None:
+def _encoder(saved: SavedModule) -> None:
     for name in ("enable_nested_tensor", "use_nested_tensor"):
         saved.attributes.setdefault(name, False)
     saved.attributes.setdefault("mask_check", True)
 
 
-def _adaptive_softmax(saved: "SavedModule") -> None:
+def _adaptive_softmax(saved: SavedModule) -> None:
     cutoffs = saved.attributes.get("cutoffs")
     if isinstance(cutoffs, list) and len(cutoffs) <= MAX_DIMENSIONS:
         saved.attributes["cutoffs"] = tuple(cutoffs)
 
 
-def _distance(saved: "SavedModule") -> None:
+def _distance(saved: SavedModule) -> None:
     saved.attributes.setdefault("p", saved.attributes.get("norm"))
 
 
-def _data_parallel(saved: "SavedModule") -> None:
+def _data_parallel(saved: SavedModule) -> None:
     """The devices of the machine that saved it mean nothing here."""
     saved.attributes.update(device_ids=(), output_device=None)
 
 
-_UPGRADES: dict[str, Callable[["SavedModule"], None]] = {
+_UPGRADES: dict[str, Callable[[SavedModule], None]] = {
     **{f"BatchNorm{rank}d": _batch_norm for rank in (1, 2, 3)},
     **{f"InstanceNorm{rank}d": _instance_norm for rank in (1, 2, 3)},
     **{f"Conv{rank}d": _convolution for rank in (1, 2, 3)},
@@ -136,7 +132,7 @@ _UPGRADES: dict[str, Callable[["SavedModule"], None]] = {
 }
 
 
-def upgrade(saved: "SavedModule") -> None:
+def upgrade(saved: SavedModule) -> None:
     saved.attributes.pop("_backend", None)
     layer = LAYER_NAMES.get(saved.name)
     if layer is not None and "forward" in saved.attributes:

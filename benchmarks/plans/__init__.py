@@ -1,0 +1,1 @@
+"""What XLA's GPU compiler plans for an H100, found on a machine that has no GPU."""

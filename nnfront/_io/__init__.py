@@ -1,0 +1,1 @@
+"""Floor 5: saving, loading and exporting. It uses floors 1 to 4."""

@@ -1,5 +1,0 @@
-"""Splitting a model's parameters over the devices of a mesh."""
-
-from .shard import shard
-
-__all__ = ["shard"]

@@ -1,1 +1,0 @@
-"""JAX's transforms, made aware of the state in modules, optimizers and the random stream."""
