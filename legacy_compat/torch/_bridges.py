@@ -16,6 +16,7 @@ from nnfront._state.containers import LeafMap, leaves_in
 from nnfront._state.frames import thread
 
 from ._core import modes
+from ._core.devices import beside_operands
 from ._core.storage import array_of, edge_of, on_host
 from ._core.tape import Grads, Node
 from ._core.tensor import Tensor, type_of, wrap
@@ -95,7 +96,10 @@ class _Pullback(Node):
 
 def through_jax(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls JAX code with tensors. It becomes one node of the tape."""
+    return beside_operands((args, kwargs), _call_on_tape(name, function, args, kwargs))
 
+
+def _call_on_tape(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     def call(arrays: dict[int, Any]) -> Any:
         given, named = mapped(
             Tensor, lambda x: arrays[id(x)] if id(x) in arrays else to_array(x), (args, kwargs)

@@ -28,6 +28,7 @@ from .._checkpoints.tensors import Tensor as SavedTensor
 from . import optim, sparse
 from ._cells import Parameter, adopt
 from ._core import dtypes, storage
+from ._core.devices import put_on
 from ._core.numpy_memory import Shared
 from ._core.tensor import Size, wrap
 from ._schedulers import SCHEDULERS
@@ -59,6 +60,8 @@ class _ImportedModules(Mapping[str, Any]):
 class ModelBuilder(Builder):
     """Builds the stand-in's layers, and tensors for the arrays that modules hold."""
 
+    cuda_index: int | None = None
+
     def __init__(self, file_size: int, classes: Mapping[str, Any]) -> None:
         super().__init__(file_size, classes)
         self._tensors: dict[Any, Any] = {}
@@ -76,6 +79,8 @@ class ModelBuilder(Builder):
             self._restore_attributes()
         self._share_overlaps()
         self._share_with_cells()
+        for cell in self._modules._cell_of_node.values():
+            put_on(self.cuda_index, cell)
         for module in self.modules:
             adopt_layers(module, recurse=False)
         for module in self.modules:
@@ -113,7 +118,7 @@ class ModelBuilder(Builder):
             if array.dtype not in dtypes.BY_NUMPY:
                 raise CheckpointError(f"it holds a tensor of {array.dtype}. Use legacy_compat.load")
             array.flags.writeable = False
-            self._tensors[tensor.identity] = wrap(array)
+            self._tensors[tensor.identity] = put_on(self.cuda_index, wrap(array))
             if tensor.is_view and tensor.size:
                 self._views[tensor.storage].append((tensor, self._tensors[tensor.identity]._slot))
         found = self._tensors[tensor.identity].detach()
@@ -249,11 +254,11 @@ def _as_plain_data(saved: Any) -> Any:
     return None
 
 
-def read(file: Any) -> tuple[Any, dict[Any, str]]:
+def read(file: Any, cuda_index: int | None = None) -> tuple[Any, dict[Any, str]]:
     """What a file holds, and the modules in it with their saved names."""
     with open_checkpoint(file) as checkpoint:
         builder = _TensorBuilder(checkpoint.file_size, _ImportedModules())
-        builder.originals = checkpoint.originals
+        builder.originals, builder.cuda_index = checkpoint.originals, cuda_index
         content = builder.build_all(checkpoint.content)
         warn_of_losses(checkpoint)
     return content, builder.modules

@@ -22,6 +22,7 @@ from nnfront._state.frames import is_eager
 from nnfront._state.slot import Slot
 from nnfront._state.stateful import ObservedDict, Stateful, raw_attributes
 
+from ._core.devices import beside
 from ._core.missing import PACKAGE
 from ._core.modes import follows_jax
 from ._core.storage import array_of, edge_of, rebind
@@ -107,7 +108,7 @@ class Parameter(Leaf):
             return cls._adopt(data.detach().requires_grad_(requires_grad))
         self = Stateful.__new__(cls)
         nn.Parameter.__init__(self, array_of(data.detach()), requires_grad)
-        return self
+        return beside(data, self)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{Tensor.__repr__(self)}"
@@ -145,7 +146,7 @@ def as_buffer(tensor: Any) -> Any:
     if tensor._view is None or (is_eager() and not follows_jax()):
         twin = Buffer._adopt(tensor.detach())
     else:  # A copy that keeps JAX's gradient.
-        twin = Buffer._adopt(wrap(array_of(tensor)))
+        twin = Buffer._adopt(beside(tensor, wrap(array_of(tensor))))
     if (edge := edge_of(tensor)) is not None:
         twin._edge = edge
     return twin

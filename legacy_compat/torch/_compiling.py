@@ -22,6 +22,7 @@ from nnfront._state.stateful import is_stateful, origin_of, raw_attributes
 
 from ._bridges import mapped, tensors_in
 from ._core import modes
+from ._core.devices import beside, cuda_index_of, put_on
 from ._core.storage import (
     array_of,
     edge_of,
@@ -51,6 +52,7 @@ class _Argument(NamedTuple):
     position: int
     # Whether another argument has the same memory.
     has_twin: bool
+    cuda_index: int | None
 
 
 class _Backward(NamedTuple):
@@ -157,7 +159,10 @@ def _written(operands: dict[int, _Argument], arguments: dict[int, Any]) -> dict[
 
 def _traced_call(function: Callable[..., Any], given: Any) -> _Outcome:
     operands = {x.position: x for x in instances_in(_Argument, given)}
-    arguments = {i: wrap(x.array).requires_grad_(x.requires_grad) for i, x in operands.items()}
+    arguments = {
+        i: put_on(x.cuda_index, wrap(x.array)).requires_grad_(x.requires_grad)
+        for i, x in operands.items()
+    }
     positions = {id(tensor): position for position, tensor in arguments.items()}
     args, kwargs = map_over(_Argument, lambda x: arguments[x.position], given)
     # The caller has other lists and dicts than these, and would miss an edit.
@@ -182,7 +187,7 @@ def _traced_call(function: Callable[..., Any], given: Any) -> _Outcome:
             continue
         if origin_of(tensor).frame is None or tensor._is_cell or not (edge or tensor._view):
             continue
-        plain[id(tensor)] = twin = wrap(array_of(tensor))
+        plain[id(tensor)] = twin = beside(tensor, wrap(array_of(tensor)))
         if any(node.is_spent for node in nodes_behind([edge])):
             twin._edge = Spent((None,), 1), 0
             twin._edge[0].is_spent = True
@@ -327,6 +332,7 @@ def _operands(arguments: list[Any]) -> dict[int, _Argument]:
             thread.grad_enabled and edge_of(x) is not None,
             i,
             slots.count(slots[i]) > 1,
+            cuda_index_of(x),
         )
         for i, x in enumerate(arguments)
     }

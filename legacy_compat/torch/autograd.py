@@ -15,6 +15,7 @@ from nnfront._arrays.convert import detach
 from nnfront._state.frames import thread
 
 from ._core import dtypes, modes
+from ._core.devices import beside, cuda_index_of, put_on
 from ._core.missing import Namespace, missing_from, out_of_reach
 from ._core.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from ._core.storage import array_of, edge_of, read, write
@@ -90,7 +91,17 @@ def _is_among(tensor: Any, others: Sequence[Any]) -> bool:
 class _Call(Node):
     """One call of a ``Function``. ``moving`` are the positions of outputs that have a gradient."""
 
-    __slots__ = ("_backward", "_inputs", "_name", "_outputs", "context", "moving", "saved")
+    __slots__ = (
+        "_backward",
+        "_inputs",
+        "_name",
+        "_outputs",
+        "_outputs_on",
+        "_saved_on",
+        "context",
+        "moving",
+        "saved",
+    )
 
     def __init__(
         self, name: str, backward: Any, context: Any, args: Any, edges: Any, results: Any
@@ -113,6 +124,8 @@ class _Call(Node):
             else (x, ...)
             for x in context._saved
         ]
+        self._outputs_on = [*map(cuda_index_of, results)]
+        self._saved_on = [*map(cuda_index_of, context._saved)]
         context._saved = context._dirty = context._without_grad = ()
 
     def name(self) -> str:
@@ -123,16 +136,16 @@ class _Call(Node):
             raise self.refuse_second_pass()
         context = self.context
         given = [
-            wrap(*grad)
-            if grad
-            else wrap(jnp.zeros(*kind))
-            if kind and context._materializes
+            put_on(index, wrap(*grad) if grad else wrap(jnp.zeros(*kind)))
+            if grad or (kind and context._materializes)
             else None
-            for grad, kind in zip(grads, self._outputs, strict=True)
+            for grad, kind, index in zip(grads, self._outputs, self._outputs_on, strict=True)
         ]
         context._saved = tuple(
-            x if edge is ... else wrap(x, (self, edge) if type(edge) is int else edge)
-            for x, edge in self.saved
+            x
+            if edge is ...
+            else put_on(index, wrap(x, (self, edge) if type(edge) is int else edge))
+            for (x, edge), index in zip(self.saved, self._saved_on, strict=True)
         )
         try:
             with autocast(enabled=False):
@@ -229,7 +242,7 @@ def _run(name: str, context: Any, forward: Callable[..., Any], backward: Any, ar
         if _is_among(results[index], dirty):
             write(results[index], value)
         else:
-            results[index] = wrap(*value)
+            results[index] = beside(results[index], wrap(*value))
     return tuple(results) if isinstance(result, tuple) else results[0]
 
 

@@ -25,6 +25,7 @@ from nnfront.optim._saved import check_layout, settings_of
 from ._bridges import with_arrays
 from ._cells import as_trained, with_their_types
 from ._core import modes, versions
+from ._core.devices import beside, beside_operands, device_of
 from ._core.missing import Namespace, missing_from, out_of_reach
 from ._core.steps import Converted
 from ._core.storage import array_of, from_numpy, on_slot, rebind, view_of
@@ -172,11 +173,13 @@ nn.Optimizer.register(Optimizer)
 
 
 def _loaded(saved: Any, name: str, parameter: Any) -> Any:
-    """As in torch, floats take the parameter's dtype, unless they count steps."""
+    """As in torch, all but the step count takes the parameter's device, and floats its dtype."""
 
     def load(tensor: Any) -> Any:
-        is_cast = name != "step" and tensor.is_floating_point()
-        return tensor.detach().to(parameter.dtype if is_cast else tensor.dtype, copy=True)
+        if name == "step":
+            return tensor.detach().clone()
+        dtype = parameter.dtype if tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().to(device_of(parameter), dtype, copy=True)
 
     return map_over(Tensor, load, saved)
 
@@ -190,23 +193,26 @@ class _Count(Tensor):
 class _State(MutableMapping[Any, Any]):
     """A built-in optimizer's ``state``, or one parameter's part of it."""
 
-    def __init__(self, native: Any) -> None:
-        self._native = native
+    def __init__(self, native: Any, parameter: Any = None) -> None:
+        self._native, self._parameter = native, parameter
 
     def __getitem__(self, key: Any) -> Any:
         value = self._native[key]
         if isinstance(value, CellBase):
-            return on_slot(value._slot)
+            return beside(self._parameter, on_slot(value._slot))
         if isinstance(key, str) and key == "step" and not isinstance(value, jax.core.Tracer):
             count = np.array(value, np.float32)
             count.flags.writeable = False  # A write to this copy would be lost.
             return _Count._adopt(from_numpy(count))  # type: ignore[attr-defined]
-        return _State(value) if isinstance(value, Mapping) else _as_tensors(value)
+        if isinstance(value, Mapping):
+            return _State(value, key)
+        return beside_operands(self._parameter, _as_tensors(value))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._native[key] = _for_nnfront(value)
         if type(value) is Tensor and isinstance(cell := self._native[key], CellBase):
-            rebind(value, on_slot(cell._slot))  # Later writes to the tensor must arrive.
+            # Later writes to the tensor must arrive.
+            rebind(value, beside(value, on_slot(cell._slot)))
 
     def __delitem__(self, key: Any) -> None:
         del self._native[key]
@@ -280,6 +286,7 @@ class _BuiltIn(_ForTensors):
             live = self.state[parameters[position]]._native
             cells = {name: live[name] for name in state if name in live and name != "step"}
             state.update({k: on_slot(x._slot) for k, x in cells.items() if isinstance(x, CellBase)})
+            beside_operands(parameters[position], state)
             if "step" in state:
                 count = on_slot(live._group._steps)[live._position]
                 state["step"] = view_of(count, Converted(np.dtype(np.float32)))

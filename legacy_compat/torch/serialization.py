@@ -19,7 +19,7 @@ from .._checkpoints.saving import Place, Saver, write
 from ._building import read
 from ._cells import Buffer, Parameter
 from ._core import dtypes, steps, storage
-from ._core.devices import device
+from ._core.devices import cuda_index_for, cuda_index_of, device
 from ._core.missing import PACKAGE, missing_from, public_name
 from ._core.tensor import Size, Tensor
 from ._core.ties import settle_all
@@ -43,10 +43,8 @@ def load(
     mmap: bool | None = None,
     encoding: str = "utf-8",
 ) -> Any:
-    """No code in the file runs, whatever ``weights_only`` says. Any device is JAX's default one."""
-    if isinstance(map_location, (str, device)):
-        Tensor().to(map_location)  # which refuses a device that there is not
-    content, modules = read(f)
+    """No code in the file runs, whatever ``weights_only`` says."""
+    content, modules = read(f, _destination(map_location))
     for module, name in modules.items():
         is_torchs = name.startswith(("torch.", "__torch__."))
         if isinstance(module, ModulePlaceholder) and not is_torchs:
@@ -59,6 +57,18 @@ def load(
                 "before it. To read the weights alone, use legacy_compat.load."
             )
     return content
+
+
+def _destination(map_location: Any) -> int | None:
+    """Every tensor of a file counts as saved from the CPU, so they all go to one device."""
+    if callable(map_location):
+        return cuda_index_of(map_location(Tensor(), "cpu"))
+    is_table = isinstance(map_location, dict)
+    return cuda_index_for(map_location.get("cpu") if is_table else map_location)
+
+
+def default_restore_location(storage: Any, location: str) -> Any:
+    return storage.to(location)
 
 
 class _Saver(Saver):

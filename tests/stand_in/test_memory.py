@@ -11,7 +11,6 @@ import pytest
 
 import legacy_compat
 import nnfront as nn
-from legacy_compat.torch._core.devices import pretence
 from nnfront._state.slot import followers
 from tests.stand_in import torch
 
@@ -120,24 +119,6 @@ def test_a_compiled_function_leaves_its_batch_free_to_refill():
         data[...] = fill
         assert double(torch.from_numpy(data[0])).tolist() == [2 * fill] * 2
         assert double(torch.from_numpy(data)).sum().item() == 8 * fill
-
-
-def test_a_program_for_a_gpu_gets_the_copies_that_a_move_makes(monkeypatch):
-    monkeypatch.setattr(pretence, "is_on", False)
-    start, buffer = np.zeros((1, 1), "float32"), np.zeros(1, "float32")
-    layer = torch.nn.Linear(1, 1, bias=False)
-    layer.weight.data = torch.from_numpy(start)
-    assert layer.weight.cpu() is layer.weight
-    with pytest.warns(UserWarning, match="stays on the CPU"):
-        layer.cuda()
-    batch = torch.from_numpy(buffer).cuda()
-    best = {name: value.cpu() for name, value in layer.state_dict().items()}
-    history = layer.weight.to("cpu").detach().numpy()
-    buffer += 1
-    descend(layer.weight)()
-    assert layer.weight.item() == -1
-    assert batch.item() == best["weight"].item() == history.item() == start.item() == 0
-    assert layer.weight.to(batch.device) is layer.weight
 
 
 def test_what_was_taken_from_a_gradient_keeps_its_values_when_that_is_replaced():

@@ -17,6 +17,7 @@ from nnfront._state.frames import is_staging
 from nnfront._tracing.listening import library_only
 
 from . import dtypes
+from .devices import beside_operands
 from .storage import read, read_foreign
 from .tape import Program, Value, taped
 from .tensor import Tensor, wrap
@@ -168,8 +169,10 @@ class Op:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values, structure = self.values(*args, **kwargs)
         if structure is None:
-            return wrap(*values[0])
-        return structure.value.unflatten([wrap(*value) for value in values])
+            result = wrap(*values[0])
+        else:
+            result = structure.value.unflatten([wrap(*value) for value in values])
+        return beside_operands((args, kwargs), result)
 
 
 def as_torch_error(name: str, error: Exception) -> Exception:

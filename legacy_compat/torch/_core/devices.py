@@ -1,4 +1,9 @@
-"""``torch.device``. "cuda" is JAX's accelerator, whichever kind that is."""
+"""``torch.device``, and the device that each tensor is on. "cuda" is JAX's accelerator.
+
+JAX computes wherever it is fastest, so a tensor's array does not tell its device. The tensor notes
+where the program has put it, even if there is no accelerator, since that decides whether a move
+gives a copy or the tensor itself.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +12,10 @@ import warnings
 from typing import Any
 
 import jax
+
+from nnfront._state.stateful import raw_attributes
+
+from .tensor import Tensor, instances_in
 
 
 @functools.cache
@@ -18,6 +27,8 @@ class device:
     """A kind of device, and maybe its number."""
 
     def __init__(self, type: Any, index: int | None = None) -> None:
+        # With no accelerator, a tensor's device reads "cpu" but leads to where the tensor was put.
+        self._stands_for: int | None = getattr(type, "_stands_for", None)
         if isinstance(type, int):
             type, index = "cuda", type
         kind, _, number = str(type).partition(":")
@@ -41,44 +52,82 @@ class device:
 CPU = device("cpu")
 
 
-class _Pretence:
-    """Whether the program has asked for an accelerator that there is not."""
+class _CudaUse:
+    """Until a program asks for cuda, all its tensors are on the CPU and nothing is noted."""
 
-    is_on = False
+    has_begun = False
 
-    def start(self) -> None:
-        if not self.is_on:
-            self.is_on = True
-            warnings.warn(
-                "JAX has no accelerator, so what was meant for cuda stays on the CPU.", stacklevel=1
-            )
+    def begin(self) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            if not has_accelerator():
+                message = "JAX has no accelerator, so what was meant for cuda stays on the CPU."
+                warnings.warn(message, stacklevel=1)
 
 
-pretence = _Pretence()
+cuda_use = _CudaUse()
+
+
+def cuda_index_for(wanted: Any) -> int | None:
+    """The number of the cuda device that ``wanted`` names, or None for the CPU."""
+    named = CPU if wanted is None else device(wanted)
+    if named.type == "cpu":
+        return named._stands_for
+    if named.type != "cuda":
+        raise RuntimeError(f"nnfront's stand-in for torch has 'cpu' and 'cuda', but not '{named}'.")
+    if has_accelerator() and (named.index or 0) >= jax.local_device_count():
+        raise RuntimeError(f"There is no device {named}: JAX has {jax.local_devices()}.")
+    cuda_use.begin()
+    return named.index or 0
 
 
 def accelerator_for(wanted: Any) -> Any:
     """The JAX device that ``wanted`` names, or None for the CPU."""
-    wanted = CPU if wanted is None else device(wanted)
-    if wanted.type == "cpu":
-        return None
-    if wanted.type != "cuda":
-        raise RuntimeError(
-            f"nnfront's stand-in for torch has 'cpu' and 'cuda', but not '{wanted}'."
-        )
-    if not has_accelerator():
-        pretence.start()
-        return None
-    if (wanted.index or 0) >= jax.local_device_count():
-        raise RuntimeError(f"There is no device {wanted}: JAX has {jax.local_devices()}.")
-    return jax.local_devices()[wanted.index or 0]
+    index = cuda_index_for(wanted)
+    return jax.local_devices()[index] if index is not None and has_accelerator() else None
 
 
-def device_of(array: Any) -> device:
-    if not has_accelerator() or not isinstance(array, jax.Array):
+def cuda_index_of(value: Any) -> int | None:
+    """Where the program has put a tensor or one of nnfront's cells. None is the CPU."""
+    if not cuda_use.has_begun:
+        return None
+    index: int | None
+    if isinstance(value, Tensor):
+        index = value._cuda_index if value._view is None else cuda_index_of(value._view.base)
+    else:
+        index = getattr(value, "__dict__", {}).get("_cuda_index")
+    return index
+
+
+def device_of(tensor: Any) -> device:
+    if (index := cuda_index_of(tensor)) is None:
         return CPU
-    if isinstance(array, jax.core.Tracer):
-        return device("cuda", 0)
-    devices: Any = array.sharding.addressable_devices
-    first = min(devices, key=lambda x: x.id)
-    return CPU if first.platform == "cpu" else device("cuda", jax.local_devices().index(first))
+    if has_accelerator():
+        return device("cuda", index)
+    found = device("cpu")
+    found._stands_for = index
+    return found
+
+
+def put_on(index: int | None, new: Any) -> Any:
+    """Notes the device of a tensor that has just been made, and returns the tensor."""
+    if cuda_use.has_begun:
+        raw_attributes(new)["_cuda_index"] = index
+    return new
+
+
+def beside(other: Any, new: Any) -> Any:
+    """``put_on`` the device of ``other``."""
+    return put_on(cuda_index_of(other), new) if cuda_use.has_begun else new
+
+
+def beside_operands(operands: Any, result: Any) -> Any:
+    """An op's new tensors are on cuda if an operand is, unless the op has said where they are."""
+    if not cuda_use.has_begun:
+        return result
+    given = instances_in(Tensor, operands)
+    index = next((i for x in given if (i := cuda_index_of(x)) is not None), None)
+    for tensor in instances_in(Tensor, result) if index is not None else ():
+        if tensor._view is None and not any(tensor._slot is x._slot for x in given):
+            raw_attributes(tensor).setdefault("_cuda_index", index)
+    return result

@@ -18,7 +18,7 @@ from nnfront._state.slot import Slot, aliased_slots, followers
 from nnfront._state.stateful import origin_of, raw_attributes
 
 from . import steps
-from .devices import has_accelerator
+from .devices import beside, cuda_index_of, has_accelerator
 from .modes import follows_jax
 from .numpy_memory import Shared, follow_from_now_on, mirror, view_along
 from .steps import Starts, Step
@@ -185,7 +185,7 @@ def _tensor_for(view: View) -> Any:
 def stand_aside(tensor: Tensor) -> Any:
     """A twin that takes over the tensor's views, before that gets other memory or another shape."""
     own = {name: getattr(tensor, name) for name in ("_slot", "_view", "_is_detached")}
-    twin = with_attributes(Tensor, _edge=own_edge(tensor), **own)
+    twin = beside(tensor, with_attributes(Tensor, _edge=own_edge(tensor), **own))
     if tensor._is_cell:
         aliased_slots.add(tensor._slot)
     for view in list(_views.get(tensor._slot, ())):
@@ -207,7 +207,7 @@ def alias(tensor: Tensor) -> Any:
             found.seen, found.value = (view.seen[0], None), (view.value[0], None)
         return _tensor_for(found)
     slot = tensor._slot
-    twin = with_attributes(Tensor, _slot=slot, _is_detached=True)
+    twin = beside(tensor, with_attributes(Tensor, _slot=slot, _is_detached=True))
     if tensor._is_cell:
         aliased_slots.add(slot)
     elif slot in gradient_holders:
@@ -291,11 +291,6 @@ def share_with_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
         found = values_of(tensor).view()
         found.flags.writeable = False
     return np.asarray(found)
-
-
-def is_shared_with_numpy(tensor: Tensor) -> bool:
-    slot = root_of(tensor)[0]._slot
-    return isinstance(slot.array, Shared) or slot in followers
 
 
 def from_numpy(array: np.ndarray[Any, Any]) -> Any:
@@ -392,6 +387,8 @@ def rebind(tensor: Tensor, source: Tensor) -> None:
     """Gives ``tensor`` the memory of ``source``. A parameter or a buffer takes a copy of a view."""
     if _views.get(tensor._slot):
         stand_aside(tensor)
+    if (index := cuda_index_of(source)) != tensor._cuda_index:
+        tensor._cuda_index = index
     if tensor._is_cell:
         slot = source._slot if source._view is None else Slot(detach(array_of(source)))
         keep_on_device(slot)

@@ -67,6 +67,8 @@ class Tensor(HasSlot):
     _retains_grad = False
     _is_cell = False
     _is_grad = False
+    # See `devices`. A view is where its base is.
+    _cuda_index: int | None = None
     # The parameter of nnfront's own that this one stands for in torch code.
     _original: Any = None
     _own_grad: Any = None

@@ -14,7 +14,7 @@ from nnfront._state.frames import is_eager, thread
 from nnfront._state.stateful import raw_attributes
 
 from .._core import dtypes, storage
-from .._core.devices import device, device_of
+from .._core.devices import beside, device_of
 from .._core.storage import array_of, rebind, require_writable, values_of
 from .._core.tensor import Size, Tensor, type_of, wrap
 from .creation import constructed, converted, filled
@@ -144,10 +144,6 @@ def _cuda(
     return converted(self, device=next(x for x in (device, device_id, "cuda") if x is not None))
 
 
-def _device(self: Any) -> device:
-    return device_of(self._slot.array) if self._view is None else _device(self._view.base)
-
-
 @entry("size", "method")
 def size(self: Any, dim: int | None = None) -> Any:
     shape = type_of(self).shape
@@ -270,7 +266,7 @@ def resize_(self: Any, *sizes: Any, memory_format: Any = None) -> Any:
     if count > len(flat):
         flat = cat([flat, filled((count - len(flat),), 0, type_of(self).dtype)])
     resized = view(flat[:count], shape)
-    rebind(self, resized if count == self.numel() else clone(resized))
+    rebind(self, resized if count == self.numel() else beside(self, clone(resized)))
     return self
 
 
@@ -366,9 +362,9 @@ METHODS.update(
     shape=property(lambda self: Size(type_of(self).shape)),
     dtype=property(lambda self: dtypes.BY_NUMPY[type_of(self).dtype]),
     ndim=property(lambda self: len(type_of(self).shape)),
-    device=property(_device),
-    is_cuda=property(lambda self: _device(self).type == "cuda"),
-    is_cpu=property(lambda self: _device(self).type == "cpu"),
+    device=property(device_of),
+    is_cuda=property(lambda self: device_of(self).type == "cuda"),
+    is_cpu=property(lambda self: device_of(self).type == "cpu"),
     itemsize=property(lambda self: self.dtype.itemsize),
     nbytes=property(lambda self: self.numel() * self.dtype.itemsize),
     T=property(lambda self: permute(self, range(self.ndim)[::-1])),
@@ -385,7 +381,7 @@ METHODS.update(
     ndimension=lambda self: len(type_of(self).shape),
     nelement=METHODS["numel"],
     element_size=lambda self: self.dtype.itemsize,
-    get_device=lambda self: _device(self).index if self.is_cuda else -1,
+    get_device=lambda self: device_of(self).index if self.is_cuda else -1,
     type_as=lambda self, other: converted(self, other.dtype, other.device),
     cpu=lambda self, memory_format=None: converted(self, device="cpu"),
     cuda=_cuda,

@@ -16,6 +16,7 @@ from nnfront._state.frames import is_staging
 
 from .._core import dtypes, storage, versions
 from .._core.calling import Op
+from .._core.devices import beside, cuda_index_of, put_on
 from .._core.missing import lacks
 from .._core.tensor import Size, Tensor, instances_in, map_over, type_of, wrap
 from .moving import moved
@@ -33,7 +34,11 @@ def converted(tensor: Any, dtype: Any = None, device: Any = None, copy: bool = F
     if dtype is not None and dtype != type_of(tensor).dtype:
         host = storage.on_host(tensor)
         is_plain = host is not None and dtypes.category(dtype) >= dtypes.category(host.dtype)
-        tensor = wrap(np.array(host, dtype, order="C")) if is_plain else _CAST(tensor, dtype)
+        tensor = (
+            beside(tensor, wrap(np.array(host, dtype, order="C")))
+            if is_plain
+            else _CAST(tensor, dtype)
+        )
     elif copy:
         tensor = clone(tensor)
     return tensor if device is None else moved(tensor, device)
@@ -51,6 +56,7 @@ def finished(
     if layout is not None and str(layout) != "torch.strided":
         raise NotImplementedError(lacks(f"the layout {layout}"))
     tensor = converted(tensor, device=device)
+    put_on(cuda_index_of(tensor), tensor)  # So that it follows no size that was given as a tensor.
     return tensor.requires_grad_() if requires_grad else tensor
 
 
@@ -104,7 +110,7 @@ def filled(shape: tuple[int, ...], value: Any, dtype: Any) -> Any:
     if min(shape, default=0) < 0:
         raise RuntimeError(f"Trying to create tensor with negative dimension: {list(shape)}")
     if isinstance(value, Tensor):
-        return clone(converted(value.detach(), dtype).expand(shape))
+        return clone(converted(value.detach(), dtype, "cpu").expand(shape))
     if math.prod(shape) > _LARGEST_CONSTANT and is_staging():
         with jax.enable_x64(True):
             return wrap(jnp.full(shape, value, dtype))

@@ -19,6 +19,7 @@ from nnfront._state.slot import Slot, aliased_slots, followers
 from nnfront._state.stateful import origin_of
 
 from .._core import dtypes, modes
+from .._core.devices import beside, cuda_index_of, put_on
 from .._core.storage import (
     alias,
     array_of,
@@ -115,7 +116,7 @@ def _get_grad(self: Any) -> Any:
     if self._own_grad is not None and self._own_grad._slot is slot:
         return self._own_grad
     aliased_slots.add(slot)
-    grad = with_attributes(Tensor, _slot=slot, _is_grad=True)
+    grad = beside(self, with_attributes(Tensor, _slot=slot, _is_grad=True))
     note_holder(grad)
     return grad
 
@@ -187,7 +188,7 @@ def _store_grad(parameter: Any, value: Value) -> None:
         parameter._own_grad = grad = with_attributes(
             Tensor, _slot=parameter._grad, _edge=edge, _is_grad=True
         )
-        note_holder(grad)
+        note_holder(beside(parameter, grad))
     elif getattr(parameter, "_own_grad", None) is not None:
         parameter._own_grad = None
 
@@ -198,15 +199,15 @@ def _accumulate(tensor: Any, grad: Value) -> None:
         earlier = None if old is None else (old, own._edge if grad[1] and own is not None else None)
         _store_grad(tensor, added(earlier, grad))
     elif (old := tensor._own_grad) is None or grad[1] is not None:
-        tensor._own_grad = wrap(*added(None if old is None else read(old), grad))
+        tensor._own_grad = beside(tensor, wrap(*added(None if old is None else read(old), grad)))
     else:
         with modes.no_grad():
             old.add_(wrap(grad[0]))
 
 
-def _on_values(hook: Callable[[Any], Any]) -> Callable[[Value], Value]:
+def _on_values(hook: Callable[[Any], Any], cuda_index: int | None) -> Callable[[Value], Value]:
     def run(grad: Value) -> Value:
-        given = wrap(*grad)
+        given = put_on(cuda_index, wrap(*grad))
         result = hook(given)
         result = given if result is None else result
         if not isinstance(result, Tensor) or result.shape != grad[0].shape:
@@ -219,12 +220,12 @@ def _on_values(hook: Callable[[Any], Any]) -> Callable[[Value], Value]:
 class _ParameterHook:
     """A hook of tensors, among a parameter's hooks of arrays."""
 
-    def __init__(self, hook: Callable[[Any], Any]) -> None:
-        self.hook = hook
+    def __init__(self, hook: Callable[[Any], Any], parameter: Any) -> None:
+        self.hook, self.parameter = hook, parameter
 
     def __call__(self, grad: Any) -> Any:
         with modes.in_jax():
-            return _on_values(self.hook)((grad, None))[0]
+            return _on_values(self.hook, cuda_index_of(self.parameter))((grad, None))[0]
 
 
 def _hooks_of(tensor: Any) -> dict[Any, Any]:
@@ -248,9 +249,9 @@ def _hooks_of(tensor: Any) -> dict[Any, Any]:
 @entry("register_hook", "method")
 def register_hook(self: Any, hook: Callable[[Any], Any]) -> Any:
     if isinstance(self, nn.Parameter):  # Where nn.backward finds it too.
-        return nn.Parameter.register_hook(self, _ParameterHook(hook))
+        return nn.Parameter.register_hook(self, _ParameterHook(hook, self))
     hooks = _hooks_of(self)
-    handle = RemovableHandle(hooks, _on_values(hook))
+    handle = RemovableHandle(hooks, _on_values(hook, cuda_index_of(self)))
     if "retain" in hooks:  # It sees what all the others have made of the gradient.
         hooks["retain"] = hooks.pop("retain")
     return handle
@@ -311,7 +312,7 @@ def _through_hooks(leaf: Any, grad: Value) -> Value:
         grad = hook(grad)
     for hook in list(leaf._hooks.values()) if isinstance(leaf, nn.Parameter) else ():
         if isinstance(hook.function, _ParameterHook):
-            grad = _on_values(hook.function.hook)(grad)
+            grad = _on_values(hook.function.hook, cuda_index_of(leaf))(grad)
         elif (replaced := hook.function(grad[0])) is not None:
             grad = checked_replacement(replaced, grad[0], "A Parameter's hook"), None
     return grad
@@ -366,7 +367,8 @@ def grad(
         )
         for position, (node, index) in enumerate(targets):
             if (id(node), index) in found:
-                results.append(wrap(*_through_hooks(*found[id(node), index])))
+                value = _through_hooks(*found[id(node), index])
+                results.append(beside(inputs[position], wrap(*value)))
             elif allow_unused or materialize_grads:
                 results.append(
                     inputs[position].new_zeros(inputs[position].shape)
@@ -403,7 +405,7 @@ def _leave_memory_to_aliases(grad: Any) -> None:
 
 def _set_data(self: Any, data: Any) -> None:
     if not isinstance(data, Tensor):
-        data = wrap(as_array(data))
+        data = beside(self, wrap(as_array(data)))
     if self._view is not None and not self._requires_grad:
         self._edge = edge_of(self)
     if self._is_grad:  # The parameter must go on seeing it.
@@ -411,6 +413,7 @@ def _set_data(self: Any, data: Any) -> None:
             return
         _leave_memory_to_aliases(self)
         self._slot.write(array_of(data.detach()))
+        beside(data, self)
         if data._view is None and not data._is_cell and not data._is_grad:
             rebind(data, self)
             note_holder(data)

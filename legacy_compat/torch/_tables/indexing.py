@@ -14,6 +14,7 @@ from nnfront import ops
 
 from .._core import dtypes, steps
 from .._core.calling import NUMBERS
+from .._core.devices import beside
 from .._core.missing import lacks
 from .._core.storage import on_host, read, require_writable, values_of, view_of, with_slope_of
 from .._core.tensor import Tensor, type_of, wrap
@@ -193,7 +194,7 @@ def getitem(self: Any, index: Any) -> Any:
         return tensor
     indices = _without_masks(rest)
     if (host_index := _in_numpy(tensor, indices)) is not None:
-        return wrap(np.array(on_host(tensor)[host_index]))
+        return beside(tensor, wrap(np.array(on_host(tensor)[host_index])))
     return _gather_at(tensor, indices)
 
 

@@ -15,6 +15,7 @@ from nnfront._cells.base import CellBase
 
 from .._core import dtypes
 from .._core.calling import Op
+from .._core.devices import beside, beside_operands
 from .._core.storage import (
     edge_of,
     is_expanded,
@@ -101,22 +102,24 @@ def fill_out(where: str, out: Any, result: Any) -> Any:
         raise RuntimeError(f"{where}: out= has no gradient, but an argument requires grad.")
     if type_of(out).shape != type_of(result).shape:
         require_writable(out)
-        rebind(out, _FIT(result, type_of(result).shape, type_of(out).dtype))
+        rebind(out, beside(out, _FIT(result, type_of(result).shape, type_of(out).dtype)))
         return out
     return store(where, out, result)
 
 
 def public(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds ``out=``, and NumPy's names for arguments."""
+    """Adds ``out=``, NumPy's names for arguments, and the result's device."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not kwargs:
-            return function(*args)
+            return beside_operands(args, function(*args))
         out = kwargs.pop("out", None)
         if isinstance(out, Tensor) and not instances_in(Tensor, (args, kwargs)):
             kwargs.setdefault("dtype", out.dtype)  # A factory makes what fits.
         result = function(*args, **{_NUMPY_NAMES.get(key, key): x for key, x in kwargs.items()})
-        return result if out is None else fill_out(name, out, result)
+        return (
+            beside_operands((args, kwargs), result) if out is None else fill_out(name, out, result)
+        )
 
     call.__name__ = call.__qualname__ = name
     call.__doc__ = f"``torch.{name}``, on JAX."

@@ -13,6 +13,7 @@ import numpy as np
 from nnfront._state.slot import Slot
 
 from .._core import dtypes, steps
+from .._core.devices import beside
 from .._core.storage import layout_of, on_host, read, rebind, require_writable, stand_aside, view_of
 from .._core.tensor import Size, Tensor, type_of, wrap
 from .registry import METHODS, axis_of, entry, private, sizes_of
@@ -27,9 +28,9 @@ def _shape(tensor: Any) -> tuple[int, ...]:
 def clone(input: Any, *, memory_format: Any = None) -> Any:
     """A JAX array never changes, so only the tensor is new, and its node."""
     if (host := on_host(input)) is not None:
-        return wrap(np.array(host, order="C"))
+        return beside(input, wrap(np.array(host, order="C")))
     array, edge = read(input)
-    return wrap(array) if edge is None else _identity(input)
+    return beside(input, wrap(array)) if edge is None else _identity(input)
 
 
 @private("clone", is_linear=True)

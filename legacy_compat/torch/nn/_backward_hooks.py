@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import modes
+from .._core.devices import beside, cuda_index_of, put_on
 from .._core.storage import edge_of, read
 from .._core.tape import Grads, Node
 from .._core.tensor import Tensor, with_attributes, wrap
@@ -16,12 +17,13 @@ _Gradients = tuple[Any, ...]
 class _Gate(Node):
     """Changes nothing going forward, and shows ``observe`` the gradients going back."""
 
-    __slots__ = ("_observe",)
+    __slots__ = ("_cuda_indices", "_observe")
 
     def __init__(self, values: Sequence[Any], observe: Callable[[_Gradients], _Gradients]) -> None:
         super().__init__(
             [edge_of(x) if isinstance(x, Tensor) else None for x in values], len(values)
         )
+        self._cuda_indices = [*map(cuda_index_of, values)]
         # Having hooks, even none, keeps torch.compile from running this only while it traces.
         self._observe, self.hooks = observe, {-1: {}}
 
@@ -29,12 +31,15 @@ class _Gate(Node):
         return "BackwardHookFunctionBackward"
 
     def backward(self, grads: Grads, wanted: Sequence[bool], create_graph: bool) -> Grads:
-        found = self._observe(tuple(grad and wrap(*grad) for grad in grads))
+        pairs = zip(self._cuda_indices, grads, strict=True)
+        found = self._observe(tuple(grad and put_on(index, wrap(*grad)) for index, grad in pairs))
         return [None if grad is None else read(grad) for grad in found]
 
     def passed(self, values: Sequence[Any]) -> list[Any]:
         pairs = enumerate(zip(values, self.edges, strict=True))
-        return [x if edge is None else _with_edge(x, (self, i)) for i, (x, edge) in pairs]
+        return [
+            x if edge is None else beside(x, _with_edge(x, (self, i))) for i, (x, edge) in pairs
+        ]
 
 
 def _with_edge(tensor: Any, edge: Any) -> Any:

@@ -22,6 +22,7 @@ from nnfront.utils import _spectral_norm, _weight_norm
 from .. import _cells
 from .._bridges import to_array, to_tensor
 from .._core import dtypes
+from .._core.devices import cuda_index_for, put_on
 from .._core.missing import PACKAGE
 from .._tables import FUNCTIONS
 from .._tables.creation import filled, finished
@@ -43,7 +44,9 @@ def _full(shape: Any, value: float = 0, device: Any = None, dtype: Any = None) -
 
 
 def _lazy(kind: Any) -> Any:
-    return lambda device=None, dtype=None: kind(dtype=dtypes.to_numpy(dtype) or dtypes.default)
+    return lambda device=None, dtype=None: put_on(
+        cuda_index_for(device), kind(dtype=dtypes.to_numpy(dtype) or dtypes.default)
+    )
 
 
 _blank_padding = adapted(transformer._blank_padding)

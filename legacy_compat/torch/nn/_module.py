@@ -29,6 +29,7 @@ from .._bridges import through_jax, with_arrays
 from .._cells import Buffer, Parameter, adopt, as_buffer, for_torch_code, is_native
 from .._compiling import Compiled
 from .._core import modes, versions
+from .._core.devices import beside, beside_operands
 from .._core.missing import lacks
 from .._core.storage import array_of, on_slot
 from .._core.tensor import Tensor, instances_in, wrap
@@ -82,7 +83,7 @@ def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _tensor_of(cell: Any) -> Any:
     if isinstance(cell, Tensor):
         return cell.detach()
-    return cell if nn.is_lazy(cell) else on_slot(cell._slot)
+    return cell if nn.is_lazy(cell) else beside(cell, on_slot(cell._slot))
 
 
 class Module(nn.Module):
@@ -119,7 +120,8 @@ class Module(nn.Module):
             NEVER_CALLED.discard(self)
         if type(compute) in COMPUTED_ON_TENSORS:
             return COMPUTED_ON_TENSORS[type(compute)](compute, self)
-        return through_jax(type(compute).__name__, compute, (self,), {})
+        computed = through_jax(type(compute).__name__, compute, (self,), {})
+        return beside_operands([*self.parameters()], computed)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not isinstance(value, Tensor) or isinstance(value, Parameter):
@@ -302,7 +304,7 @@ def _without_module(hook: Callable[..., Any], module: Any, *args: Any) -> Any:
 
 def _convert(cell: Any, function: Callable[[Any], Any]) -> None:
     """Gives a parameter or a buffer, and its gradient, what ``function`` makes of them."""
-    old = on_slot(cell._slot) if not isinstance(cell, Tensor) else cell.detach()
+    old = cell.detach() if isinstance(cell, Tensor) else beside(cell, on_slot(cell._slot))
     with modes.no_grad():
         if (new := function(old)) is old:
             return
@@ -311,6 +313,7 @@ def _convert(cell: Any, function: Callable[[Any], Any]) -> None:
             cell.data = new
         else:
             cell.set_data(array_of(new))
+            beside(new, cell)
         if grad is not None:
             cell.grad = (
                 function(grad) if isinstance(cell, Tensor) else array_of(function(wrap(grad)))

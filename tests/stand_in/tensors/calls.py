@@ -88,15 +88,15 @@ def values_of(library, tensor):
     return tensor.numpy().copy()
 
 
-def _flattened(result, path="result"):
+def flattened(result, path="result"):
     if isinstance(result, (tuple, list)):
         for index, item in enumerate(result):
-            yield from _flattened(item, f"{path}.{index}")
+            yield from flattened(item, f"{path}.{index}")
     else:
         yield path, result
 
 
-def _made(library, call):
+def result_of(library, call):
     first, *others = call.args or [None]
     if call.form == "method":
         member = getattr(first, call.name)
@@ -155,13 +155,13 @@ def outcome_of(library, call):
             leaves.append(tensor.requires_grad_())
         return tensor
 
-    result = _made(library, call.mapped(build))
+    result = result_of(library, call.mapped(build))
     return observed(library, _NORMAL_FORMS.get(call.name, lambda x: x)(result), leaves)
 
 
 def observed(library, result, leaves):
     """The results and, for a seeded cotangent, the gradients, as NumPy's arrays."""
-    results = dict(_flattened(result))
+    results = dict(flattened(result))
     tensors = {name: x for name, x in results.items() if isinstance(x, library.Tensor)}
     outcome = {
         name: values_of(library, x) if name in tensors else np.array(x)
