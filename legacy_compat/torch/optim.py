@@ -27,6 +27,7 @@ from ._cells import as_trained, with_their_types
 from ._core import modes, versions
 from ._core.devices import beside, beside_operands, device_of
 from ._core.missing import Namespace, missing_from, out_of_reach
+from ._core.numpy_memory import require_no_overlap
 from ._core.steps import Converted
 from ._core.storage import array_of, from_numpy, on_slot, rebind, view_of
 from ._core.tensor import Tensor, map_over, wrap
@@ -275,6 +276,8 @@ class _BuiltIn(_ForTensors):
                     "Two of the optimizer's parameters have the same memory, and one's update "
                     "would be lost. To tie them, assign one parameter to both layers."
                 )
+            for slot in slots:
+                require_no_overlap(slot)
             with with_their_types(parameters):
                 super().step()  # type: ignore[misc]
         return loss

@@ -38,11 +38,32 @@ def test_numpy_follows_the_parameter_that_was_made_from_it(compile, part):
         assert array.tolist() == expected.tolist()
 
 
-def test_numpy_follows_a_parameter_for_each_of_its_rows():
-    array = np.zeros((2, 1), "float32")
-    for parameter in [torch.nn.Parameter(torch.from_numpy(array[i])) for i in range(2)]:
+def test_numpy_follows_a_parameter_for_each_of_its_columns():
+    array = np.zeros((2, 2), "float32")
+    for parameter in [torch.nn.Parameter(torch.from_numpy(x)) for x in array.T]:
         descend(parameter)()
-    assert array.tolist() == [[-1], [-1]]
+    assert array.tolist() == [[-1, -1], [-1, -1]]
+
+
+@pytest.mark.parametrize("compile", [lambda step: step, torch.compile(fullgraph=True)])
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x.T, lambda x: x[1]])
+def test_a_write_that_another_parameter_would_miss_raises(compile, part):
+    array = np.zeros((2, 3), "float32")
+    first, second = (torch.nn.Parameter(torch.from_numpy(x)) for x in (array, part(array)))
+    del array
+    for write in (descend(first, compile), second.data[0].zero_):
+        with pytest.raises(RuntimeError, match="same NumPy memory"):
+            write()
+    assert not first.any()
+
+
+def test_a_model_can_start_from_the_array_of_one_that_was_dropped():
+    array = np.zeros(2, "float32")
+    for _ in range(2):
+        parameter = torch.nn.Parameter(torch.from_numpy(array))
+        parameter.in_a_cycle = parameter
+        descend(parameter)()
+    assert array.tolist() == [-2, -2]
 
 
 def test_memory_that_was_read_only_is_never_written():

@@ -6,6 +6,7 @@ array. NumPy's side is then read-only, and every write to the slot is copied int
 
 from __future__ import annotations
 
+import gc
 import weakref
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,8 @@ from . import steps
 
 # The owners of memory that was made read-only here, by id.
 _locked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# For a slot, the others that took their JAX arrays from some of the same memory.
+_overlapping: weakref.WeakKeyDictionary[Slot, weakref.WeakSet[Slot]] = weakref.WeakKeyDictionary()
 
 
 class Shared(np.ndarray[Any, Any]):
@@ -64,16 +67,21 @@ class _Mirrors:
     def owner_of(self, key: Any) -> Any:
         return self._parts[key][1]() if key in self._parts else None
 
+    def memory_of(self, key: Any) -> Any:
+        """A part as an array that can be written, or None if the user has dropped it."""
+        if (owner := self.owner_of(key)) is None:
+            return None
+        # The address is good while `owner` is held, and is not barred by its read-only flag.
+        return np.asarray(SimpleNamespace(__array_interface__=self._parts[key][2], base=owner))
+
     def __call__(self, slot: Slot) -> None:
         array = slot.array
         if not self._parts or array is None or (array.shape, array.dtype) != self._type:
             del followers[slot]
             return
         values = np.asarray(slot.share())
-        for path, reference, place in list(self._parts.values()):
-            # The address is good while `owner` is held, and is not barred by its read-only flag.
-            if (owner := reference()) is not None:
-                memory = np.asarray(SimpleNamespace(__array_interface__=place, base=owner))
+        for key, (path, _, _) in list(self._parts.items()):
+            if (memory := self.memory_of(key)) is not None:
                 part = np.ascontiguousarray(steps.in_numpy(values, path)).reshape(memory.shape)
                 memory[...] = part.view(memory.dtype)
 
@@ -89,10 +97,33 @@ def follow_from_now_on(slot: Slot) -> None:
         return
     owner = _owner(memory)
     if memory.flags.writeable or id(owner) in _locked:
+        _note_overlaps(slot, owner)
         _mirrors_of(slot).add("shared", (), memory)
         _locked[id(owner)] = owner
     for array in (owner, *memory.users.values()):
         array.flags.writeable = False
+
+
+def _note_overlaps(slot: Slot, owner: Any) -> None:
+    for other in list(followers) if id(owner) in _locked else ():
+        mirrors = _mirrors_of(other)
+        if mirrors.owner_of("shared") is owner and np.shares_memory(
+            mirrors.memory_of("shared"), slot.array
+        ):
+            _overlapping.setdefault(slot, weakref.WeakSet()).add(other)
+            _overlapping.setdefault(other, weakref.WeakSet()).add(slot)
+
+
+def require_no_overlap(slot: Slot) -> None:
+    """Before a write, which another slot from the same memory would miss."""
+    if _overlapping and _overlapping.get(slot):
+        gc.collect()  # The other may belong to a model that has been dropped.
+        if _overlapping[slot]:
+            raise RuntimeError(
+                "Two parameters or buffers were made from the same NumPy memory, and a write to "
+                "one would not reach the other. To tie them, assign one parameter to both layers. "
+                "To keep them apart, give each a copy: torch.from_numpy(array.copy())."
+            )
 
 
 def mirror(slot: Slot, path: steps.Path) -> Any:

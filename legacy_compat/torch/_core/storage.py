@@ -20,7 +20,7 @@ from nnfront._state.stateful import origin_of, raw_attributes
 from . import steps
 from .devices import beside, cuda_index_of, has_accelerator
 from .modes import follows_jax
-from .numpy_memory import Shared, follow_from_now_on, mirror, view_along
+from .numpy_memory import Shared, follow_from_now_on, mirror, require_no_overlap, view_along
 from .steps import Starts, Step
 from .tape import Edge, Value, record
 from .tensor import Tensor, View, type_of, with_attributes, wrap
@@ -348,6 +348,7 @@ def write(tensor: Tensor, value: Value) -> None:
 
 def _write_whole(tensor: Tensor, array: Any, edge: Edge | None) -> None:
     old, slot = _stored(tensor), tensor._slot
+    require_no_overlap(slot)
     is_for_nnfront = tensor._is_cell or slot in aliased_slots
     if isinstance(old, Shared) and not isinstance(array, jax.core.Tracer):
         _host_memory(tensor, may_move=False)[...] = array
