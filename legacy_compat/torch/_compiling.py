@@ -37,7 +37,7 @@ from ._core.tape import Grads, Node, Program, Spent, nodes_behind, refuse_untrac
 from ._core.tensor import Tensor, instances_in, map_over, wrap
 from ._core.ties import settle_all
 from ._tables.conversion import own_attributes
-from ._tables.gradients import hand_over, replaced_gradients
+from ._tables.gradients import hand_over, rebound_gradients, replaced_gradients, taken_from
 
 # Past this many programs, calls that fit none run eagerly.
 _MOST_PROGRAMS = 32
@@ -75,8 +75,9 @@ class _Outcome(NamedTuple):
     written: dict[int, Any]
     # Tensors in the result that are to be views, each with its argument's position and its path.
     views: list[Any]
-    # The slots of the gradients that it has replaced.
+    # The slots of the gradients that it has replaced, and of those that only got other `data`.
     replaced: list[Any]
+    rebound: list[Any]
 
 
 class _CompiledNode(Node):
@@ -173,6 +174,7 @@ def _traced_call(function: Callable[..., Any], given: Any) -> _Outcome:
     ]
     before = _layout(copied)
     replaced_gradients.clear()
+    rebound_gradients.clear()
     result = function(*args, **kwargs)
     if _layout(copied) != before:
         raise RuntimeError("It changes a list or a dict of tensors that it was given.")
@@ -196,10 +198,11 @@ def _traced_call(function: Callable[..., Any], given: Any) -> _Outcome:
             edges.append(edge)
     backward = _staged_backward(outputs, edges, arguments) if outputs else None
     result = mapped(Tensor, lambda x: plain.get(id(x), x), result)
-    replaced = sorted(replaced_gradients, key=id)
-    return _Outcome(
-        result, backward, written, views, [x for x in replaced if x.origin.frame is None]
+    replaced, rebound = (
+        sorted((x for x in slots if x.origin.frame is None), key=id)
+        for slots in (replaced_gradients, rebound_gradients - replaced_gradients)
     )
+    return _Outcome(result, backward, written, views, replaced, rebound)
 
 
 def _layout(value: Any) -> Any:
@@ -299,10 +302,11 @@ def _leave_replaced_gradients(
     outcome: _Outcome, held: dict[Slot, Any], followed: dict[Slot, Any]
 ) -> None:
     """Takes out of ``followed`` the gradients whose NumPy arrays go with the old values."""
-    for slot in outcome.replaced if held or followed else ():
+    for slot in (*outcome.replaced, *outcome.rebound) if held or followed else ():
         if slot in followed:
             followers[slot] = followed.pop(slot)
         holders, old = held.get(slot, ([], None))
+        holders = taken_from(holders) if slot in outcome.rebound else holders
         hand_over(slot, holders, lambda old=old: old)  # type: ignore[misc]
 
 

@@ -153,7 +153,12 @@ def test_what_was_taken_from_a_gradient_keeps_its_values_when_that_is_replaced()
         p.grad = None
         (5 * p).sum().backward()
 
-    for replace in (with_new_data, with_a_view, afresh):
+    for replace in (
+        with_new_data,
+        torch.compile(with_new_data, fullgraph=True),
+        with_a_view,
+        afresh,
+    ):
         p = torch.nn.Parameter(torch.zeros(2))
         p.sum().backward()
         array, data, first = p.grad.numpy(), p.grad.data, p.grad[0]

@@ -42,6 +42,8 @@ _numbers = itertools.count()
 _shared_gradients: weakref.WeakSet[Slot] = weakref.WeakSet()
 # Those of the gradients that a traced function has replaced, for torch.compile to hand over.
 replaced_gradients: weakref.WeakSet[Slot] = weakref.WeakSet()
+# The same for those that it has given other `data`.
+rebound_gradients: weakref.WeakSet[Slot] = weakref.WeakSet()
 
 
 class RemovableHandle:
@@ -395,12 +397,9 @@ def _backward(
     backward(self, gradient, retain_variables or retain_graph, create_graph, inputs=inputs)
 
 
-def _leave_memory_to_aliases(grad: Any) -> None:
-    """What was taken from a gradient keeps the old values when that gets other ``data``."""
-    slot = grad._slot
-    for holder in [x for x in _holders_here(slot) if x._is_grad]:
-        note_holder(stand_aside(holder))
-    hand_over(slot, [x for x in _holders_here(slot) if not x._is_grad], slot.read)
+def taken_from(holders: list[Any]) -> list[Any]:
+    """What keeps a gradient's old values when that gets other ``data``: its aliases and views."""
+    return [stand_aside(x) if x._is_grad else x for x in holders]
 
 
 def _set_data(self: Any, data: Any) -> None:
@@ -411,8 +410,11 @@ def _set_data(self: Any, data: Any) -> None:
     if self._is_grad:  # The parameter must go on seeing it.
         if data._slot is self._slot:  # as after `p.grad.data *= x`
             return
-        _leave_memory_to_aliases(self)
-        self._slot.write(array_of(data.detach()))
+        slot = self._slot
+        if thread.frame is not None:
+            rebound_gradients.add(slot)
+        hand_over(slot, taken_from(_holders_here(slot)), slot.read)
+        slot.write(array_of(data.detach()))
         beside(data, self)
         if data._view is None and not data._is_cell and not data._is_grad:
             rebind(data, self)
