@@ -95,12 +95,18 @@ def _state_of(generator: Any) -> object:
     if isinstance(generator, np.random.Generator):
         generator = generator.bit_generator
     if isinstance(generator, np.random.BitGenerator):
-        return repr(generator.state)
+        return _comparable(generator.state)
     if isinstance(generator, random.Random):
         return generator.getstate()
     if isinstance(generator, np.random.RandomState):
-        return repr(generator.get_state(legacy=False))
+        return _comparable(generator.get_state(legacy=False))
     return bytes(generator.get_state().numpy())
+
+
+def _comparable(state: Any) -> object:
+    if isinstance(state, dict):
+        return [*map(_comparable, state.values())]
+    return state.tobytes() if isinstance(state, np.ndarray) else state
 
 
 def is_generator(value: object) -> bool:

@@ -70,7 +70,8 @@ class Run:
 
     def __init__(self, case, library, mode):
         self.case, self.library, self.mode = case, library, mode
-        self.target = build(case, library, repr(case))
+        self.seed = repr(case)
+        self.target = build(case, library, self.seed)
         self.cells, self.state = {}, {}
         if case.constructor is not None:
             self._randomise_state()
@@ -84,12 +85,12 @@ class Run:
         values = {}
         for name, like in self.target.state_dict().items():
             spec = self.case.state.get(name) or _state_spec(name, like)
-            values[name] = build(spec, self.library, repr(self.case), name)
+            values[name] = build(spec, self.library, self.seed, name)
         self.target.load_state_dict(values)
 
     def _add_input(self, spec, path):
         if isinstance(spec, ArraySpec):
-            array = build(spec, self.library, repr(self.case), path)
+            array = build(spec, self.library, self.seed, path)
             self.cells[path] = self.library.cell(array, spec.differentiable and self.case.gradients)
             if spec.as_cell:
                 self.state[path] = self.cells[path]
@@ -100,7 +101,7 @@ class Run:
 
     def _argument(self, spec, path):
         if not isinstance(spec, ArraySpec):
-            return build(spec, self.library, repr(self.case), path)
+            return build(spec, self.library, self.seed, path)
         return self.cells[path] if spec.as_cell else self.library.read(self.cells[path])
 
     def forward(self):
@@ -116,7 +117,7 @@ class Run:
         outputs, loss = self.forward(), 0.0
         for name, output in outputs.items():
             if "float" in str(output.dtype):
-                cotangent = generator(repr(self.case), name).normal(size=tuple(output.shape))
+                cotangent = generator(self.seed, name).normal(size=tuple(output.shape))
                 loss = loss + self.library.weighted_sum(output, cotangent.astype(np.float32))
         return loss, outputs
 
