@@ -41,9 +41,11 @@ def _tangent(
     of_var = 2 * mean_over(found.centered(input) * of_input, axes) + of_eps
     of_scale = inverse_std * of_weight - scale * (0.5 * inverse_std * inverse_std * of_var)
     of_shift = of_bias - mean_over(of_input, axes) * scale
-    # Spelled in its own way, as a CPU would write out a difference that a sum shares.
-    reversed_centered = found.offset + (found.origin - input)
-    tangent: jax.Array = of_input * scale + reversed_centered * -of_scale + of_shift
+    # Centered in its own way, as a CPU would write out a difference that two sums share. What
+    # rounding takes from the mean goes into the shift, or the sum would need a copy of it too.
+    mean = found.origin + found.offset
+    of_shift -= (found.origin - mean + found.offset) * of_scale
+    tangent: jax.Array = of_input * scale + (input - mean) * of_scale + of_shift
     return tangent
 
 

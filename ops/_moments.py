@@ -51,9 +51,10 @@ def in_fused_passes(input: jax.Array, axes: Axes) -> Moments:
     # Two passes: far from zero, a long sum drifts, and the mean square minus the squared mean
     # cancels. Around the first estimate, neither does.
     estimate = mean_over(input, axes)
-    # Each difference is spelled in its own way. One that two sums share would be written out.
+    # Each difference is spelled in its own way, with its own multiple of the estimate. Whatever a
+    # sum shares with another reader would be written out.
     drift = mean_over(input + -estimate, axes)
-    var = mean_over(jnp.square(estimate - input), axes) - drift * drift
+    var = 4 * mean_over(jnp.square(0.5 * estimate - 0.5 * input), axes) - drift * drift
     return Moments(estimate, jnp.where(jnp.isinf(estimate), 0, drift), jnp.where(var < 0, 0, var))
 
 
