@@ -17,7 +17,7 @@ from nnfront._state import invalidation
 from . import cuda
 from ._compile import compiler, unchanged
 from ._core import dtypes, modes
-from ._core.devices import device
+from ._core.devices import cuda_index_for, cuda_use, device
 from ._core.missing import Namespace, out_of_reach
 from ._tables.conversion import parse_type
 
@@ -34,8 +34,9 @@ def set_default_dtype(d: Any) -> None:
 
 
 def set_default_tensor_type(t: Any) -> None:
-    """Tensors go to the accelerator when they are used, so only the dtype matters."""
-    set_default_dtype(parse_type(t)[0])
+    dtype, place = parse_type(t)
+    set_default_dtype(dtype)
+    cuda_use.default_device = None if cuda_index_for(place) is None else place
 
 
 def _accept(*args: Any, **kwargs: Any) -> None:

@@ -111,6 +111,19 @@ def test_a_result_is_where_torch_has_it(expected):
     assert (place(names["x"]), place(names["host"])) == ("cuda", "cpu")
 
 
+def test_the_default_type_says_where_new_tensors_go():
+    array = np.zeros(1, "float32")
+    torch.set_default_tensor_type("torch.cuda.FloatTensor")
+    try:
+        made = [torch.zeros(1), torch.Tensor(1), torch.as_tensor(array), torch.nn.PReLU().weight]
+        kept = [torch.FloatTensor(1), torch.from_numpy(array), torch.ones(1, device="cpu")]
+        kept.append(torch.zeros_like(kept[0]))
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+    assert set(map(place, made)) == {"cuda"}
+    assert set(map(place, [*kept, torch.zeros(1)])) == {"cpu"}
+
+
 @pytest.mark.exhaustive
 def test_every_function_keeps_its_results_on_cuda():
     def build(value):

@@ -56,6 +56,8 @@ class _CudaUse:
     """Until a program asks for cuda, all its tensors are on the CPU and nothing is noted."""
 
     has_begun = False
+    # Where new tensors go, after `set_default_tensor_type(torch.cuda.FloatTensor)`.
+    default_device: str | None = None
 
     def begin(self) -> None:
         if not self.has_begun:

@@ -14,7 +14,7 @@ from nnfront._state.frames import is_eager, thread
 from nnfront._state.stateful import raw_attributes
 
 from .._core import dtypes, storage
-from .._core.devices import beside, device_of
+from .._core.devices import beside, cuda_use, device_of
 from .._core.storage import array_of, rebind, require_writable, values_of
 from .._core.tensor import Size, Tensor, type_of, wrap
 from .creation import constructed, converted, filled
@@ -55,7 +55,7 @@ class TensorType(type):
 
     def __call__(cls, *args: Any, device: Any = None) -> Any:
         return constructed(
-            cls.dtype.dtype, *args, device=device or ("cuda" if cls.is_cuda else None)
+            cls.dtype.dtype, *args, device=device or ("cuda" if cls.is_cuda else "cpu")
         )
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -77,7 +77,7 @@ TYPES = {
 def parse_type(kind: Any) -> tuple[Any, Any]:
     """The dtype and the device, if any, of what ``Tensor.type`` is given."""
     if kind is Tensor:
-        return dtypes.BY_NUMPY[dtypes.default], "cpu"
+        return dtypes.BY_NUMPY[dtypes.default], cuda_use.default_device or "cpu"
     if isinstance(kind, str) and kind not in TYPES:
         raise ValueError(f"invalid type: {kind!r}")
     kind = TYPES[kind] if isinstance(kind, str) else kind

@@ -16,7 +16,7 @@ from nnfront._state.frames import is_staging
 
 from .._core import dtypes, storage, versions
 from .._core.calling import Op
-from .._core.devices import beside, cuda_index_of, put_on
+from .._core.devices import beside, cuda_index_of, cuda_use, put_on
 from .._core.missing import lacks
 from .._core.tensor import Size, Tensor, instances_in, map_over, type_of, wrap
 from .moving import moved
@@ -44,6 +44,10 @@ def converted(tensor: Any, dtype: Any = None, device: Any = None, copy: bool = F
     return tensor if device is None else moved(tensor, device)
 
 
+def _or_default(device: Any) -> Any:
+    return cuda_use.default_device if device is None else device
+
+
 def finished(
     tensor: Any,
     device: Any = None,
@@ -55,7 +59,7 @@ def finished(
     """Applies the options that every factory has. The last two are about speed alone."""
     if layout is not None and str(layout) != "torch.strided":
         raise NotImplementedError(lacks(f"the layout {layout}"))
-    tensor = converted(tensor, device=device)
+    tensor = converted(tensor, device=_or_default(device))
     put_on(cuda_index_of(tensor), tensor)  # So that it follows no size that was given as a tensor.
     return tensor.requires_grad_() if requires_grad else tensor
 
@@ -98,7 +102,9 @@ def from_numpy(array: Any) -> Any:
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     if not isinstance(data, (Tensor, np.ndarray)):
         return tensor(data, dtype, device=device)
-    return converted(from_numpy(data) if isinstance(data, np.ndarray) else data, dtype, device)
+    if isinstance(data, np.ndarray):
+        return converted(from_numpy(data), dtype, _or_default(device))
+    return converted(data, dtype, device)
 
 
 @entry("frombuffer", "function")
