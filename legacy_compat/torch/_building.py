@@ -28,7 +28,7 @@ from .._checkpoints.tensors import Tensor as SavedTensor
 from . import optim, sparse
 from ._cells import Parameter, adopt
 from ._core import dtypes, storage
-from ._core.devices import put_on
+from ._core.devices import UNKNOWN
 from ._core.numpy_memory import Shared
 from ._core.tensor import Size, wrap
 from ._schedulers import SCHEDULERS
@@ -60,7 +60,7 @@ class _ImportedModules(Mapping[str, Any]):
 class ModelBuilder(Builder):
     """Builds the stand-in's layers, and tensors for the arrays that modules hold."""
 
-    cuda_index: int | None = None
+    cuda_index: int | None = UNKNOWN
 
     def __init__(self, file_size: int, classes: Mapping[str, Any]) -> None:
         super().__init__(file_size, classes)
@@ -80,7 +80,7 @@ class ModelBuilder(Builder):
         self._share_overlaps()
         self._share_with_cells()
         for cell in self._modules._cell_of_node.values():
-            put_on(self.cuda_index, cell)
+            self._placed(cell)
         for module in self.modules:
             adopt_layers(module, recurse=False)
         for module in self.modules:
@@ -118,16 +118,21 @@ class ModelBuilder(Builder):
             if array.dtype not in dtypes.BY_NUMPY:
                 raise CheckpointError(f"it holds a tensor of {array.dtype}. Use legacy_compat.load")
             array.flags.writeable = False
-            self._tensors[tensor.identity] = put_on(self.cuda_index, wrap(array))
+            self._tensors[tensor.identity] = wrap(array)
             if tensor.is_view and tensor.size:
                 self._views[tensor.storage].append((tensor, self._tensors[tensor.identity]._slot))
-        found = self._tensors[tensor.identity].detach()
+        found = self._placed(self._tensors[tensor.identity].detach())
         is_trained = tensor.requires_grad and dtypes.is_inexact(tensor.dtype)
         return (
             Parameter(found, is_trained)
             if tensor.is_parameter
             else found.requires_grad_(is_trained)
         )
+
+    def _placed(self, tensor: Any) -> Any:
+        """Also before the program has asked for cuda, as it may yet do so."""
+        raw_attributes(tensor)["_cuda_index"] = self.cuda_index
+        return tensor
 
     def _restore_attributes(self) -> None:
         """Those that a program has added. No name in a file may replace one of a tensor's own."""
@@ -254,7 +259,7 @@ def _as_plain_data(saved: Any) -> Any:
     return None
 
 
-def read(file: Any, cuda_index: int | None = None) -> tuple[Any, dict[Any, str]]:
+def read(file: Any, cuda_index: int | None = UNKNOWN) -> tuple[Any, dict[Any, str]]:
     """What a file holds, and the modules in it with their saved names."""
     with open_checkpoint(file) as checkpoint:
         builder = _TensorBuilder(checkpoint.file_size, _ImportedModules())

@@ -22,7 +22,7 @@ from nnfront._state.frames import is_eager
 from nnfront._state.slot import Slot
 from nnfront._state.stateful import ObservedDict, Stateful, raw_attributes
 
-from ._core.devices import beside
+from ._core.devices import beside, from_elsewhere
 from ._core.missing import PACKAGE
 from ._core.modes import follows_jax
 from ._core.storage import array_of, edge_of, rebind
@@ -179,7 +179,7 @@ _COUNTERPARTS: dict[type, type] = {nn.Parameter: Parameter, nn.Buffer: Buffer}
 def adopt(cell: Any) -> None:
     """Makes a tensor of one of nnfront's cells, in place."""
     if type(cell) in _COUNTERPARTS:
-        cell.__class__ = _COUNTERPARTS[type(cell)]
+        from_elsewhere(cell).__class__ = _COUNTERPARTS[type(cell)]
 
 
 _twins: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

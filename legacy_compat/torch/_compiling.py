@@ -37,7 +37,13 @@ from ._core.tape import Grads, Node, Program, Spent, nodes_behind, refuse_untrac
 from ._core.tensor import Tensor, instances_in, map_over, wrap
 from ._core.ties import settle_all
 from ._tables.conversion import own_attributes
-from ._tables.gradients import hand_over, rebound_gradients, replaced_gradients, taken_from
+from ._tables.gradients import (
+    hand_over,
+    last_values,
+    rebound_gradients,
+    replaced_gradients,
+    taken_from,
+)
 
 # Past this many programs, calls that fit none run eagerly.
 _MOST_PROGRAMS = 32
@@ -78,6 +84,8 @@ class _Outcome(NamedTuple):
     # The slots of the gradients that it has replaced, and of those that only got other `data`.
     replaced: list[Any]
     rebound: list[Any]
+    # Those among them that it wrote to first, each with its array at that time.
+    last_values: list[Any]
 
 
 class _CompiledNode(Node):
@@ -175,6 +183,7 @@ def _traced_call(function: Callable[..., Any], given: Any) -> _Outcome:
     before = _layout(copied)
     replaced_gradients.clear()
     rebound_gradients.clear()
+    last_values.clear()
     result = function(*args, **kwargs)
     if _layout(copied) != before:
         raise RuntimeError("It changes a list or a dict of tensors that it was given.")
@@ -202,7 +211,8 @@ def _traced_call(function: Callable[..., Any], given: Any) -> _Outcome:
         sorted((x for x in slots if x.origin.frame is None), key=id)
         for slots in (replaced_gradients, rebound_gradients - replaced_gradients)
     )
-    return _Outcome(result, backward, written, views, replaced, rebound)
+    last = [(x, last_values.pop(x)) for x in (*replaced, *rebound) if x in last_values]
+    return _Outcome(result, backward, written, views, replaced, rebound, last)
 
 
 def _layout(value: Any) -> Any:
@@ -306,6 +316,7 @@ def _leave_replaced_gradients(
         if slot in followed:
             followers[slot] = followed.pop(slot)
         holders, old = held.get(slot, ([], None))
+        old = dict(outcome.last_values).get(slot, old)
         holders = taken_from(holders) if slot in outcome.rebound else holders
         hand_over(slot, holders, lambda old=old: old)  # type: ignore[misc]
 

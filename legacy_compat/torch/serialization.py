@@ -19,7 +19,7 @@ from .._checkpoints.saving import Place, Saver, write
 from ._building import read
 from ._cells import Buffer, Parameter
 from ._core import dtypes, steps, storage
-from ._core.devices import cuda_index_for, cuda_index_of, device
+from ._core.devices import UNKNOWN, cuda_index_for, cuda_index_of, device
 from ._core.missing import PACKAGE, missing_from, public_name
 from ._core.tensor import Size, Tensor
 from ._core.ties import settle_all
@@ -60,11 +60,10 @@ def load(
 
 
 def _destination(map_location: Any) -> int | None:
-    """Every tensor of a file counts as saved from the CPU, so they all go to one device."""
+    """The device of all a file's tensors, whichever each was saved from."""
     if callable(map_location):
         return cuda_index_of(map_location(Tensor(), "cpu"))
-    is_table = isinstance(map_location, dict)
-    return cuda_index_for(map_location.get("cpu") if is_table else map_location)
+    return UNKNOWN if isinstance(map_location, dict | None) else cuda_index_for(map_location)
 
 
 def default_restore_location(storage: Any, location: str) -> Any:

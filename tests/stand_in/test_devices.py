@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 
 import jax
 import numpy as np
@@ -78,11 +79,74 @@ def test_what_is_taken_to_the_cpu_does_not_follow_training():
 
 
 def test_a_gradient_goes_back_through_a_move():
-    x = torch.ones(2, requires_grad=True)
+    x = torch.nn.Parameter(torch.ones(2))
     moved = x.cuda()
     (3 * moved).cpu().sum().backward()
     assert not moved.is_leaf
     assert (x.grad.tolist(), place(x.grad)) == ([3, 3], "cpu")
+
+
+def test_a_leaf_survives_a_device_that_the_program_has_asked_about():
+    x = torch.ones(2).cuda()
+    chosen = "cuda" if torch.cuda.is_available() else "cpu"
+    leaves = [
+        torch.ones(2, device=chosen, requires_grad=True).cuda(),
+        torch.ones(2, device=x.device.type, requires_grad=True).type_as(x),
+        torch.ones(2).cuda(x.get_device()).requires_grad_().cuda(),
+    ]
+    torch.optim.SGD(leaves, 1.0)
+    leaves += [x.clone().requires_grad_().type(x.type()), x.clone().requires_grad_().to(chosen)]
+    sum(leaves).sum().backward()
+    assert [leaf.grad.tolist() for leaf in leaves] == [[1, 1]] * 5
+    snapshot = leaves[0].cpu().data
+    leaves[0].data.zero_()
+    assert snapshot.tolist() == [1, 1]
+
+
+def test_the_devices_of_two_tensors_differ_if_a_move_would_copy():
+    host, moved = torch.zeros(1), torch.zeros(1).cuda()
+    assert host.device != moved.device == (moved + 1).device
+    assert moved.device == torch.device(str(moved.device))
+    add = torch.compile(lambda x, device: x.to(device).add_(1), fullgraph=True)
+    add(host, host.device), add(host, moved.device)
+    assert host.item() == 1
+
+
+def reloaded(layer):
+    torch.save(layer, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+UTILS = torch.nn.utils
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        reloaded,
+        lambda layer: pickle.loads(pickle.dumps(layer)),
+        UTILS.weight_norm,
+        UTILS.spectral_norm,
+        lambda layer: UTILS.remove_weight_norm(UTILS.weight_norm(layer)),
+        UTILS.parametrizations.weight_norm,
+        UTILS.parametrizations.spectral_norm,
+        UTILS.parametrizations.orthogonal,
+        lambda layer: UTILS.prune.identity(layer, "weight"),
+    ],
+)
+def test_what_is_derived_from_a_layer_on_cuda_is_copied_to_the_cpu(derive):
+    state = derive(torch.nn.Linear(2, 2).cuda()).state_dict()
+    kept = [x.cpu() for x in state.values()]
+    for tensor in state.values():
+        tensor.fill_(7)
+    assert not any((x == 7).any() for x in kept)
+
+
+def test_data_parallel_moves_its_inputs():
+    model = torch.nn.Sequential(torch.nn.ReLU(inplace=True), torch.nn.Linear(1, 1))
+    x = -torch.ones(1, 1)
+    assert place(torch.nn.DataParallel(model).cuda()(x)) == "cuda"
+    assert x.item() == -1
 
 
 ON_CUDA = """
@@ -190,9 +254,8 @@ def test_autograd_hands_out_tensors_on_their_device():
 @pytest.mark.parametrize(
     ("map_location", "expected"),
     [
-        (None, "cpu"),
+        ("cpu", "cpu"),
         ("cuda", "cuda"),
-        ({"cuda:1": "cuda:0"}, "cpu"),
         (lambda storage, location: storage, "cpu"),
         (lambda storage, location: storage.cuda(0), "cuda"),
     ],
@@ -202,3 +265,12 @@ def test_a_file_loads_where_it_is_told_to(map_location, expected):
     file.seek(0)
     tensor, layer = torch.load(file, map_location)
     assert set(map(place, [tensor, *layer.state_dict().values()])) == {expected}
+
+
+def test_a_tensor_from_a_file_is_copied_by_any_move(monkeypatch):
+    monkeypatch.setattr(cuda_use, "has_begun", False)
+    x = reloaded(torch.zeros(1))
+    assert x.cpu() is x
+    monkeypatch.setattr(cuda_use, "has_begun", True)
+    x.cpu().add_(1), x.cuda().add_(1), x.to(x.device).add_(5)
+    assert x.item() == 5

@@ -1,6 +1,7 @@
 """What shares memory in torch does so here, and nothing else does: with NumPy and in files."""
 
 import copy
+import functools
 import gc
 import io
 
@@ -51,7 +52,9 @@ def test_a_write_that_another_parameter_would_miss_raises(compile, part):
     array = np.zeros((2, 3), "float32")
     first, second = (torch.nn.Parameter(torch.from_numpy(x)) for x in (array, part(array)))
     del array
-    for write in (descend(first, compile), second.data[0].zero_):
+    model = torch.nn.ParameterList([first])
+    load = functools.partial(model.load_state_dict, {"0": torch.ones(2, 3)})
+    for write in (descend(first, compile), second.data[0].zero_, load):
         with pytest.raises(RuntimeError, match="same NumPy memory"):
             write()
     assert not first.any()
@@ -166,6 +169,22 @@ def test_what_was_taken_from_a_gradient_keeps_its_values_when_that_is_replaced()
         data.add_(1)
         assert p.grad.tolist() == [5, 5]
         assert array.tolist() == data.tolist() == [first.item()] * 2 == [2, 2]
+
+
+@pytest.mark.parametrize("compile", [lambda step: step, torch.compile(fullgraph=True)])
+@pytest.mark.parametrize("take", [lambda x: x.data, lambda x: x.numpy()])
+@pytest.mark.parametrize("name", ["grad", "data"])
+def test_what_was_taken_from_a_gradient_has_its_last_write(compile, take, name):
+    p = torch.nn.Parameter(torch.zeros(1))
+    p.sum().backward()
+
+    def step():
+        p.grad.add_(10)
+        setattr(p if name == "grad" else p.grad, name, 2 * p.grad)
+
+    taken = take(p.grad)
+    compile(step)()
+    assert (taken.item(), p.grad.item()) == (11, 22)
 
 
 def test_the_data_that_a_gradient_was_given_outlives_it():

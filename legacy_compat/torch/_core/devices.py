@@ -9,13 +9,16 @@ from __future__ import annotations
 
 import functools
 import warnings
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 
 from nnfront._state.stateful import raw_attributes
 
 from .tensor import Tensor, instances_in
+
+# In place of a cuda index, for what a file or nnfront has made. A move to any device copies it.
+UNKNOWN = -1
 
 
 @functools.cache
@@ -27,7 +30,7 @@ class device:
     """A kind of device, and maybe its number."""
 
     def __init__(self, type: Any, index: int | None = None) -> None:
-        # With no accelerator, a tensor's device reads "cpu" but leads to where the tensor was put.
+        # A tensor's device may read "cpu", and yet lead to where the tensor was put.
         self._stands_for: int | None = getattr(type, "_stands_for", None)
         if isinstance(type, int):
             type, index = "cuda", type
@@ -43,7 +46,11 @@ class device:
         return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, device) and str(self) == str(other)
+        if not isinstance(other, device) or str(self) != str(other):
+            return False
+        # Those of two tensors differ if a move from one to the other would copy.
+        are_of_tensors = all(x is CPU or x._stands_for is not None for x in (self, other))
+        return not are_of_tensors or self._stands_for == other._stands_for
 
     def __hash__(self) -> int:
         return hash(str(self))
@@ -80,13 +87,18 @@ def cuda_index_for(wanted: Any) -> int | None:
     if has_accelerator() and (named.index or 0) >= jax.local_device_count():
         raise RuntimeError(f"There is no device {named}: JAX has {jax.local_devices()}.")
     cuda_use.begin()
-    return named.index or 0
+    return max(named.index or 0, 0) if has_accelerator() else 0
+
+
+def is_real(index: int | None) -> TypeGuard[int]:
+    """Whether there is such an accelerator."""
+    return index not in (None, UNKNOWN) and has_accelerator()
 
 
 def accelerator_for(wanted: Any) -> Any:
     """The JAX device that ``wanted`` names, or None for the CPU."""
     index = cuda_index_for(wanted)
-    return jax.local_devices()[index] if index is not None and has_accelerator() else None
+    return jax.local_devices()[index] if is_real(index) else None
 
 
 def cuda_index_of(value: Any) -> int | None:
@@ -104,7 +116,7 @@ def cuda_index_of(value: Any) -> int | None:
 def device_of(tensor: Any) -> device:
     if (index := cuda_index_of(tensor)) is None:
         return CPU
-    if has_accelerator():
+    if is_real(index):
         return device("cuda", index)
     found = device("cpu")
     found._stands_for = index
@@ -115,6 +127,12 @@ def put_on(index: int | None, new: Any) -> Any:
     """Notes the device of a tensor that has just been made, and returns the tensor."""
     if cuda_use.has_begun:
         raw_attributes(new)["_cuda_index"] = index
+    return new
+
+
+def from_elsewhere(new: Any) -> Any:
+    """For a tensor that torch might have on either device. The program may yet ask for cuda."""
+    raw_attributes(new).setdefault("_cuda_index", UNKNOWN)
     return new
 
 

@@ -120,9 +120,9 @@ def require_no_overlap(slot: Slot) -> None:
         gc.collect()  # The other may belong to a model that has been dropped.
         if _overlapping[slot]:
             raise RuntimeError(
-                "Two parameters or buffers were made from the same NumPy memory, and a write to "
-                "one would not reach the other. To tie them, assign one parameter to both layers. "
-                "To keep them apart, give each a copy: torch.from_numpy(array.copy())."
+                "Two tensors that a model or a compiled function has used were made from the same "
+                "NumPy memory, and a write to one would not reach the other. To tie them, use one "
+                "tensor for both. To keep them apart, give each torch.from_numpy(array.copy())."
             )
 
 

@@ -14,7 +14,7 @@ from nnfront._state.frames import is_eager, thread
 from nnfront._state.stateful import raw_attributes
 
 from .._core import dtypes, storage
-from .._core.devices import beside, cuda_use, device_of
+from .._core.devices import beside, cuda_index_of, cuda_use, device_of
 from .._core.storage import array_of, rebind, require_writable, values_of
 from .._core.tensor import Size, Tensor, type_of, wrap
 from .creation import constructed, converted, filled
@@ -299,7 +299,9 @@ def rebuild(kind: Any, array: Any, requires_grad: bool, attributes: dict[str, An
 
 
 def _reduce(self: Any, protocol: Any) -> Any:
-    return rebuild, (type(self), values_of(self), is_on_tape(self), own_attributes(self))
+    place = {} if (index := cuda_index_of(self)) is None else {"_cuda_index": index}
+    attributes = own_attributes(self) | place
+    return rebuild, (type(self), values_of(self), is_on_tape(self), attributes)
 
 
 def _in_copied_memory(tensor: Any, memo: dict[Any, Any]) -> Any:

@@ -44,6 +44,8 @@ _shared_gradients: weakref.WeakSet[Slot] = weakref.WeakSet()
 replaced_gradients: weakref.WeakSet[Slot] = weakref.WeakSet()
 # The same for those that it has given other `data`.
 rebound_gradients: weakref.WeakSet[Slot] = weakref.WeakSet()
+# What such a gradient held by then, if the function had written to it first.
+last_values: weakref.WeakKeyDictionary[Slot, Any] = weakref.WeakKeyDictionary()
 
 
 class RemovableHandle:
@@ -157,12 +159,20 @@ def _set_grad(self: Any, grad: Any) -> None:
 
 def _leave_gradient_to_holders(parameter: Any) -> None:
     slot = parameter._grad
-    if thread.frame is not None:
-        replaced_gradients.add(slot)
+    _note_end(slot, replaced_gradients)
     if slot in _shared_gradients and is_eager():
         parameter._grad = Slot()
         return
     hand_over(slot, _holders_here(slot), slot.read)
+
+
+def _note_end(slot: Slot, ended: weakref.WeakSet[Slot]) -> None:
+    if (frame := thread.frame) is None:
+        return
+    is_first = slot not in replaced_gradients and slot not in rebound_gradients
+    if is_first and slot.array is not None and frame.written.get(slot) is not None:
+        last_values[slot] = slot.read()
+    ended.add(slot)
 
 
 def _holders_here(slot: Slot) -> list[Any]:
@@ -173,10 +183,11 @@ def _holders_here(slot: Slot) -> list[Any]:
 def hand_over(slot: Slot, holders: list[Any], old: Callable[[], Any]) -> None:
     """Whoever holds a gradient that is replaced keeps the old values."""
     follower = followers.pop(slot, None)
-    if holders:
+    if holders or follower:
         kept = Slot(old())
-        if follower is not None:
+        if follower is not None and kept.origin.frame is None:
             followers[kept] = follower
+            follower(kept)
         for holder in holders:
             holder._slot = kept
             gradient_holders[slot].pop(id(holder), None)
@@ -411,8 +422,7 @@ def _set_data(self: Any, data: Any) -> None:
         if data._slot is self._slot:  # as after `p.grad.data *= x`
             return
         slot = self._slot
-        if thread.frame is not None:
-            rebound_gradients.add(slot)
+        _note_end(slot, rebound_gradients)
         hand_over(slot, taken_from(_holders_here(slot)), slot.read)
         slot.write(array_of(data.detach()))
         beside(data, self)

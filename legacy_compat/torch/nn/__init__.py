@@ -11,7 +11,9 @@ import nnfront
 
 from ..._checkpoints.modules.names import LAYER_NAMES
 from .._cells import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
+from .._core.devices import cuda_index_of, cuda_use, device_of
 from .._core.missing import Namespace, missing_from, out_of_reach
+from .._core.tensor import Tensor, map_over
 from . import functional as functional, init as init
 from ._mirror import CLASSES, LAYERS
 from ._module import Module as Module
@@ -31,6 +33,9 @@ class DataParallel(LAYERS["DataParallel"]):  # type: ignore[misc, valid-type]
         super().__init__(module, dim=dim)
         self.device_ids, self.output_device = list(device_ids or ()), output_device
 
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return _data_parallel(self.module, inputs, module_kwargs=kwargs)
+
 
 class Container(Module):
     def __init__(self, **modules: Any) -> None:
@@ -47,7 +52,10 @@ def _data_parallel(
     dim: int = 0,
     module_kwargs: Any = None,
 ) -> Any:
-    return module(*inputs if isinstance(inputs, tuple) else (inputs,), **module_kwargs or {})
+    given = inputs if isinstance(inputs, tuple) else (inputs,), module_kwargs or {}
+    if cuda_use.has_begun and cuda_index_of(first := next(module.parameters(), None)) is not None:
+        given = map_over(Tensor, lambda x: x.to(device_of(first)), given)
+    return module(*given[0], **given[1])
 
 
 def _any_conv_init(

@@ -12,6 +12,7 @@ import nnfront as nn
 from nnfront._cells.uninitialized import being_filled
 from nnfront._module.state_dicts import IncompatibleKeys, _Load
 
+from .._core.numpy_memory import require_no_overlap
 from .._core.storage import array_of
 from .._core.tensor import Tensor, type_of
 
@@ -24,6 +25,8 @@ class StepwiseLoad(_Load):
         self._assigned: dict[Any, Tensor] = {}
 
     def stage(self, key: str, cell: Any, value: Any) -> None:
+        if not self.assign:
+            require_no_overlap(cell._slot)
         if not isinstance(value, Tensor):
             super().stage(key, cell, value)
             return

@@ -12,6 +12,7 @@ import nnfront as nn
 
 from .._bridges import mapped
 from .._cells import as_trained, with_their_types
+from .._core.devices import from_elsewhere
 from .._core.missing import Namespace
 from .._core.storage import array_of
 from .._core.tensor import Tensor, wrap
@@ -34,7 +35,7 @@ def _editing(native: Callable[..., Any]) -> Callable[..., Any]:
         for model in (result, *args):
             if isinstance(model, nn.Module):
                 adopt_layers(model)
-        return mapped(jax.Array, wrap, result)
+        return mapped(jax.Array, lambda x: from_elsewhere(wrap(x)), result)
 
     return call
 
