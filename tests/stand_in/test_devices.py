@@ -145,7 +145,8 @@ def test_what_is_derived_from_a_layer_on_cuda_is_copied_to_the_cpu(derive):
 def test_data_parallel_moves_its_inputs():
     model = torch.nn.Sequential(torch.nn.ReLU(inplace=True), torch.nn.Linear(1, 1))
     x = -torch.ones(1, 1)
-    assert place(torch.nn.DataParallel(model).cuda()(x)) == "cuda"
+    for part in (model, model[0]):
+        assert place(torch.nn.DataParallel(part).cuda()(x)) == "cuda"
     assert x.item() == -1
 
 

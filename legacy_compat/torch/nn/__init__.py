@@ -11,7 +11,7 @@ import nnfront
 
 from ..._checkpoints.modules.names import LAYER_NAMES
 from .._cells import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
-from .._core.devices import cuda_index_of, cuda_use, device_of
+from .._core.devices import cuda_use, device_of
 from .._core.missing import Namespace, missing_from, out_of_reach
 from .._core.tensor import Tensor, map_over
 from . import functional as functional, init as init
@@ -53,8 +53,10 @@ def _data_parallel(
     module_kwargs: Any = None,
 ) -> Any:
     given = inputs if isinstance(inputs, tuple) else (inputs,), module_kwargs or {}
-    if cuda_use.has_begun and cuda_index_of(first := next(module.parameters(), None)) is not None:
-        given = map_over(Tensor, lambda x: x.to(device_of(first)), given)
+    if cuda_use.has_begun:
+        first = next(module.parameters(), None)
+        place = "cuda" if first is None else device_of(first)
+        given = map_over(Tensor, lambda x: x.to(place), given)
     return module(*given[0], **given[1])
 
 
