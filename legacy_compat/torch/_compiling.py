@@ -312,12 +312,15 @@ def _leave_replaced_gradients(
     outcome: _Outcome, held: dict[Slot, Any], followed: dict[Slot, Any]
 ) -> None:
     """Takes out of ``followed`` the gradients whose NumPy arrays go with the old values."""
-    for slot in (*outcome.replaced, *outcome.rebound) if held or followed else ():
+    if not (held or followed):
+        return
+    rebound, written_first = set(outcome.rebound), dict(outcome.last_values)
+    for slot in (*outcome.replaced, *outcome.rebound):
         if slot in followed:
             followers[slot] = followed.pop(slot)
         holders, old = held.get(slot, ([], None))
-        old = dict(outcome.last_values).get(slot, old)
-        holders = taken_from(holders) if slot in outcome.rebound else holders
+        old = written_first.get(slot, old)
+        holders = taken_from(holders) if slot in rebound else holders
         hand_over(slot, holders, lambda old=old: old)  # type: ignore[misc]
 
 

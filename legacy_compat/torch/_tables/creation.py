@@ -100,11 +100,11 @@ def from_numpy(array: Any) -> Any:
 
 @entry("as_tensor asarray", "function")
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
-    if not isinstance(data, (Tensor, np.ndarray)):
-        return tensor(data, dtype, device=device)
+    if isinstance(data, Tensor):
+        return converted(data, dtype, device)
     if isinstance(data, np.ndarray):
         return converted(from_numpy(data), dtype, _or_default(device))
-    return converted(data, dtype, device)
+    return tensor(data, dtype, device=device)
 
 
 @entry("frombuffer", "function")
