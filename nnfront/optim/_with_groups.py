@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from abc import abstractmethod
 from collections import ChainMap
@@ -179,9 +178,9 @@ def _group_members(params: Any) -> dict[Key, Parameter]:
         return keyed_parameters(params)
     keyed = keyed_parameters(params) if params else {}
     if len(keyed) < len(params):
-        warnings.warn(
-            "A parameter group has duplicate parameters. Each is updated once in a step, where "
-            "torch would update it once for each time that it is listed.",
-            stacklevel=2,
+        raise ValueError(
+            "A parameter group has duplicate parameters, as when two models that share a layer "
+            "each give theirs. torch would update those twice in a step. List each once, as "
+            "list(dict.fromkeys(params)) does."
         )
     return keyed

@@ -183,10 +183,11 @@ def test_a_setting_that_keeps_changing_becomes_an_input(name):
     near_trees(compiled.values(), run(lambda step: step).values())
 
 
-def test_a_parameter_that_is_listed_twice_is_updated_once():
+def test_a_parameter_that_is_listed_twice_is_refused():
     weight = ones()
-    with pytest.warns(UserWarning, match="duplicate parameters"):
-        SGD([weight, weight], lr=0.25).step()
+    with pytest.raises(ValueError, match="duplicate parameters"):
+        SGD([weight, weight], lr=0.25)
+    SGD(list(dict.fromkeys([weight, weight])), lr=0.25).step()
     assert weight.tolist() == [0.75, 0.75]
 
 

@@ -27,6 +27,8 @@ ACCEPTED = (
     # These choose among torch's implementations.
     "is not supported for capturable=False and foreach=True",
 )
+# The warning of torch's that is an error here, as that page also declares.
+REFUSED = "duplicate parameters"
 
 
 def translated(value, parameters):
@@ -84,7 +86,8 @@ def test_error_inputs(info):
             if error.error_on.name == "STEP_ERROR":
                 optimizer.step()
         except (ValueError, TypeError, UserWarning) as raised:
-            assert isinstance(raised, UserWarning) == (error.error_type is UserWarning), sample.desc
+            warns = error.error_type is UserWarning and REFUSED not in error.error_regex
+            assert isinstance(raised, UserWarning) == warns, sample.desc
         else:
             missed.append((sample.desc, error.error_regex))
     assert not missed
